@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+PROTO_OUT ?= proto
+
+.PHONY: help install demo test test-system test-deploy lint proto paper bench
+.DEFAULT_GOAL := help
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+
+install: $(READY) ## Make .venv with the pinned dependencies
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(READY) ## Federate the four UCI heart-disease hospitals
+	$(BIN)/python deploy/demo/fetch_table.py out/heart.csv
+	$(BIN)/rarefed simulate deploy/examples/heart-disease.yaml \
+		--table out/heart.csv --site-column dataset --out out/demo
+
+test: $(READY) ## Run the unit and service tests
+	$(BIN)/pytest -n 2 --ignore tests/system --ignore tests/deploy
+
+test-system: $(READY) ## Run the tests of real processes, faults, a browser and real data
+	$(BIN)/pytest -n 2 tests/system
+
+test-deploy: $(READY) ## Build the images; run compose and the charts in containers
+	$(BIN)/pytest tests/deploy
+
+lint: $(READY) ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(READY) ## Regenerate the code for the .proto files
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
+		--python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) proto/rarefed_proto/v1/*.proto
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
+		--grpc_python_out=$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) \
+		proto/rarefed_proto/v1/federation.proto
+
+paper: $(READY) ## Run the paper's experiments (DATA=folder of its raw files)
+	$(BIN)/rarefed paper $(if $(DATA),--data $(DATA)) --out out/paper
+
+bench: $(READY) ## Time Rarefed against its references (ARGS="--help" lists the benchmarks)
+	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -1,0 +1,1 @@
+"""Rarefed's wire protocol."""

@@ -1,0 +1,1 @@
+"""What the aggregator and the nodes must agree on."""

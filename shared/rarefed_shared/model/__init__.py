@@ -1,0 +1,1 @@
+"""The risk model: its inputs, network, calibration and file."""

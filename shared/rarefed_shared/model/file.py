@@ -1,0 +1,132 @@
+"""A finished model, with all that it needs to score a raw table: `model.json` and its weights."""
+
+import io
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import Field, ValidationError
+
+from rarefed_shared.documents import Document, describe
+from rarefed_shared.errors import InputError
+from rarefed_shared.model import inputs
+from rarefed_shared.model.calibration import Calibration
+from rarefed_shared.model.inputs import Columns, Scaling
+from rarefed_shared.model.network import Doubles, Floats, Network, digest
+from rarefed_shared.service.files import write_private
+from rarefed_shared.study import Feature
+
+FORMAT = 1
+_CARD, _WEIGHTS = "model.json", "weights.safetensors"
+
+
+class Fit(Document):
+    """How the network is applied at one site, or across the federation."""
+
+    scaling: Scaling | None = Field(None, description="A site without one uses the federation's.")
+    calibration: Calibration | None = None
+
+
+class Card(Document):
+    format: Literal[1] = 1
+    study: str
+    run_id: str
+    round: int
+    sha256: str
+    features: dict[str, Feature]
+    classes: tuple[str, ...]
+    widths: tuple[int, ...]
+    federation: Fit
+    sites: dict[str, Fit]
+
+
+@dataclass(frozen=True)
+class Model:
+    card: Card
+    weights: Floats
+
+    def fit(self, site: str | None) -> tuple[Scaling, Calibration]:
+        """The scaling and calibration for a site, or with None for the federation."""
+        card = self.card
+        if site is not None and site not in card.sites:
+            raise InputError(f'The model has no site "{site}". Its sites: {", ".join(card.sites)}.')
+        fit = card.federation if site is None else card.sites[site]
+        scaling = fit.scaling or card.federation.scaling
+        if scaling is None:
+            raise InputError(
+                "This model scales by each site's minimum and maximum, which never leave the "
+                "site. Predict through the node's own API (POST /v1/predict)."
+            )
+        if card.federation.calibration is None:
+            raise InputError(
+                "This model's run stopped before calibration, so its scores are not risks. "
+                f"Finish it with `rarefed runs resume {card.run_id}` and export it again."
+            )
+        if fit.calibration is None:
+            raise InputError(
+                f'The calibration of "{site}" is not in this model: the site withheld it or missed '
+                "the last step. Predict through its node, or leave out the site."
+            )
+        return scaling, fit.calibration
+
+    def predict(
+        self, columns: Columns, site: str | None = None
+    ) -> tuple[Doubles, NDArray[np.intp]]:
+        """Risks as (classes × rows), and each row's label as a place in `classes`."""
+        scaling, calibration = self.fit(site)
+        scores = Network(self.card.widths).scores(self.weights, inputs.encode(columns, scaling))
+        risks = calibration.risks(scores)
+        return risks, calibration.labels(risks)
+
+    def _files(self) -> dict[str, bytes]:
+        return {
+            _WEIGHTS: safetensors.numpy.save({"weights": self.weights}),
+            _CARD: self.card.model_dump_json(indent=1).encode(),
+        }
+
+    def save(self, folder: Path) -> None:
+        for name, content in self._files().items():
+            write_private(folder / name, content)
+
+    def archive(self) -> bytes:
+        """The model's folder as a zip file."""
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, content in self._files().items():
+                archive.writestr(zipfile.ZipInfo(name), content)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_archive(cls, archive: bytes) -> Self:
+        return cls._read(zipfile.Path(zipfile.ZipFile(io.BytesIO(archive))), "The model")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Opens a model's folder, the export that holds one, or a model's zip file."""
+        return cls._read(zipfile.Path(path) if zipfile.is_zipfile(path) else path, str(path))
+
+    @classmethod
+    def _read(cls, folder: Path | zipfile.Path, path: str) -> Self:
+        try:
+            if (folder / "model" / _CARD).is_file():
+                folder = folder / "model"
+            content = json.loads((folder / _CARD).read_bytes())
+            if content["format"] > FORMAT:
+                raise InputError(f"{path} was written by a newer Rarefed. Upgrade to read it.")
+            card = Card.model_validate(content)
+            weights = safetensors.numpy.load((folder / _WEIGHTS).read_bytes())["weights"]
+        except (OSError, zipfile.BadZipFile):
+            raise InputError(f"{path} is not a model: it needs {_CARD} and {_WEIGHTS}.") from None
+        except ValidationError as error:
+            raise InputError(f"{path}: {_CARD} is damaged: {describe(error.errors())}") from None
+        except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
+            raise InputError(f"{path}: the model's files are damaged. Export it again.") from None
+        if digest(weights) != card.sha256:
+            raise InputError(f"{path}: the weights do not match {_CARD}. Export it again.")
+        return cls(card, weights)

@@ -1,0 +1,66 @@
+"""From a study's columns to the network's inputs: one-hot categories, filled gaps, scaling."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import Field
+
+from rarefed_shared.documents import Document
+from rarefed_shared.model.network import Doubles, Floats
+from rarefed_shared.study import Feature
+
+# By feature name. A boolean is 0 or 1, a category its place in the study's list, a gap NaN.
+Columns = Mapping[str, Doubles]
+
+# Scaled inputs are held within this, so that one mistyped value cannot swamp a model.
+LIMIT = 10.0
+
+_BLOCK_ROWS = 8192
+
+
+class Input(Document):
+    """One input of the network: (value − offset) / spread, or 0 where the spread is 0."""
+
+    feature: str
+    level: int | None = Field(None, ge=0, description="The category whose presence this is.")
+    gap: bool = Field(False, description="Whether this marks that the feature is missing.")
+    fill: float = Field(0, description="The value that stands in for a gap.")
+    offset: float = 0
+    spread: float = Field(1, ge=0)
+
+    def values(self, column: Doubles) -> Doubles:
+        """This input before filling and scaling."""
+        if self.gap:
+            return np.isnan(column).astype(np.float64)
+        if self.level is None:
+            return column
+        return np.where(np.isnan(column), np.nan, column == self.level)
+
+
+Scaling = tuple[Input, ...]
+
+
+def unscaled(features: Mapping[str, Feature]) -> Scaling:
+    """An input for each number, boolean and category value."""
+    return tuple(
+        Input(feature=name, level=level)
+        for name, feature in features.items()
+        for level in (range(len(feature.values)) or [None])
+    )
+
+
+def encode(columns: Columns, scaling: Scaling) -> Floats:
+    """The (rows × inputs) matrix."""
+    rows = len(columns[scaling[0].feature])
+    matrix = np.empty((rows, len(scaling)), np.float32)
+    fill = np.array([[one.fill] for one in scaling])
+    offset = np.array([[one.offset] for one in scaling])
+    factor = np.array([[1 / one.spread if one.spread else 0] for one in scaling])
+    for start in range(0, rows, _BLOCK_ROWS):
+        part = slice(start, start + _BLOCK_ROWS)
+        block = np.stack([one.values(columns[one.feature][part]) for one in scaling])
+        np.copyto(block, fill, where=np.isnan(block))
+        block -= offset
+        block *= factor
+        matrix[part] = np.clip(block, -LIMIT, LIMIT, out=block).T
+    return matrix

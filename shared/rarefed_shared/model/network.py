@@ -1,0 +1,65 @@
+"""The multilayer perceptron, held as one flat vector: every weight matrix, then every bias."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+
+_BLOCK_VALUES = 1 << 17  # a block of activations stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Network:
+    widths: tuple[int, ...]  # inputs, hidden layers with ReLU, classes
+
+    @cached_property
+    def matrix_size(self) -> int:
+        return sum(a * b for a, b in pairwise(self.widths))
+
+    @cached_property
+    def size(self) -> int:
+        return self.matrix_size + sum(self.widths[1:])
+
+    def layers(self, weights: Floats) -> list[tuple[Floats, Floats]]:
+        """Views of each layer's (inputs × outputs) matrix and bias."""
+        layers, matrix, bias = [], 0, self.matrix_size
+        for a, b in pairwise(self.widths):
+            layers.append((weights[matrix:][: a * b].reshape(a, b), weights[bias:][:b]))
+            matrix, bias = matrix + a * b, bias + b
+        return layers
+
+    def initial(self, seed: int) -> Floats:
+        """As torch.nn.Linear draws them. Logistic regression has no symmetry to break."""
+        weights = np.zeros(self.size, np.float32)
+        if len(self.widths) > 2:
+            generator = np.random.default_rng(seed)
+            for matrix, bias in self.layers(weights):
+                bound = 1 / math.sqrt(len(matrix))
+                matrix[:] = generator.uniform(-bound, bound, matrix.shape)
+                bias[:] = generator.uniform(-bound, bound, bias.shape)
+        return weights
+
+    def scores(self, weights: Floats, inputs: Floats) -> Doubles:
+        """The logits, as (classes × rows)."""
+        *hidden, (last, last_bias) = self.layers(weights)
+        scores = np.empty((self.widths[-1], len(inputs)))
+        block = max(256, _BLOCK_VALUES // max(self.widths))
+        for start in range(0, len(inputs), block):
+            x = inputs[start : start + block]
+            for matrix, bias in hidden:
+                x = x @ matrix
+                x += bias
+                np.maximum(x, 0, out=x)
+            scores[:, start : start + block] = (x @ last).T
+        return scores + last_bias[:, None]
+
+
+def digest(weights: Floats) -> str:
+    return hashlib.sha256(weights.astype("<f4", copy=False).data).hexdigest()

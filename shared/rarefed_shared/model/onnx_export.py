@@ -1,0 +1,95 @@
+"""A model as one ONNX graph, from raw feature values to calibrated risks."""
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from rarefed_shared.errors import InputError
+from rarefed_shared.model.file import Model
+from rarefed_shared.model.inputs import LIMIT, Input
+from rarefed_shared.model.network import Network
+from rarefed_shared.study import Feature
+
+_OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
+_IR_VERSION = 8  # the oldest that has these opsets, so that old runtimes open the file
+_OUTPUT = "risk"
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def _name(self) -> str:
+        return f" {len(self.nodes) + len(self.constants)}"  # no feature's name starts with a space
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), self._name()))
+        return self.constants[-1].name
+
+    def add(self, operator: str, *inputs: str, name: str = "", **attributes: object) -> str:
+        name = name or self._name()
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))  # type: ignore[arg-type]
+        return name
+
+    def number(self, name: str, feature: Feature) -> str:
+        """A category's code or a number, with NaN for a gap, an unknown or a stray value."""
+        if feature.type == "category":
+            return self.add(
+                "LabelEncoder",
+                name,
+                domain="ai.onnx.ml",
+                keys_strings=list(feature.values),
+                values_floats=[float(code) for code in range(len(feature.values))],
+                default_float=float("nan"),
+            )
+        if not feature.range:
+            return name
+        low, high = map(self.constant, feature.range)
+        stray = self.add("Or", self.add("Less", name, low), self.add("Greater", name, high))
+        return self.add("Where", stray, self.constant(np.nan), name)
+
+    def filled(self, one: Input, value: str, gap: str) -> str:
+        if one.gap:
+            return self.add("Cast", gap, to=TensorProto.FLOAT)
+        if one.level is not None:
+            equal = self.add("Equal", value, self.constant(one.level))
+            value = self.add("Cast", equal, to=TensorProto.FLOAT)
+        return self.add("Where", gap, self.constant(one.fill), value)
+
+
+def to_onnx(model: Model, site: str | None = None) -> bytes:
+    """With the federation's calibration, or with a site's own."""
+    card, graph = model.card, _Graph()
+    if _OUTPUT in card.features:
+        raise InputError(f'A feature named "{_OUTPUT}" clashes with the output of the ONNX model.')
+    scaling, calibration = model.fit(site)
+    values = {name: graph.number(name, feature) for name, feature in card.features.items()}
+    gaps = {name: graph.add("IsNaN", value) for name, value in values.items()}
+    filled = (graph.filled(one, values[one.feature], gaps[one.feature]) for one in scaling)
+    x = graph.add("Concat", *filled, axis=1)
+    x = graph.add("Sub", x, graph.constant([one.offset for one in scaling]))
+    x = graph.add("Mul", x, graph.constant([one.spread and 1 / one.spread for one in scaling]))
+    x = graph.add("Clip", x, graph.constant(-LIMIT), graph.constant(LIMIT))
+    for depth, (matrix, bias) in enumerate(Network(card.widths).layers(model.weights)):
+        x = graph.add("Relu", x) if depth else x
+        x = graph.add("Gemm", x, graph.constant(matrix), graph.constant(bias))
+    x = graph.add("Mul", x, graph.constant(calibration.slope))
+    x = graph.add("Softmax", graph.add("Add", x, graph.constant(calibration.intercepts)), axis=1)
+    shown = [1] if len(card.classes) == 2 else list(range(len(card.classes)))
+    graph.add("Gather", x, graph.constant(shown, np.int64), name=_OUTPUT, axis=1)
+
+    inputs = [
+        helper.make_tensor_value_info(
+            name, TensorProto.STRING if feature.values else TensorProto.FLOAT, ["N", 1]
+        )
+        for name, feature in card.features.items()
+    ]
+    output = helper.make_tensor_value_info(_OUTPUT, TensorProto.FLOAT, ["N", len(shown)])
+    body = helper.make_graph(graph.nodes, card.study, inputs, [output], graph.constants)
+    exported = helper.make_model(
+        body, opset_imports=_OPSETS, ir_version=_IR_VERSION, producer_name="rarefed"
+    )
+    facts = card.model_dump_json(include={"format", "run_id", "round", "sha256", "classes"})
+    helper.set_model_props(exported, {"model": facts, "calibration": calibration.model_dump_json()})
+    return bytes(exported.SerializeToString())

@@ -1,0 +1,103 @@
+"""Recipes: named sets of training settings, and the candidates that the default chooses among."""
+
+import math
+from typing import Any
+
+from rarefed_shared.study import Study
+from rarefed_shared.training import Settings
+
+# Section 4.1 of the paper. It does not define "normalized"; per-site min-max comes closest.
+_PAPER: dict[str, Any] = {
+    "rounds": 5,
+    "local_epochs": 20,
+    "batch_size": 24,
+    "hidden": (128, 128),
+    "weight_decay": 0,
+    "scaling": "site-minmax",
+    "calibrate": False,
+}
+_RECIPES: dict[str, dict[str, Any]] = {
+    "paper-no-mixup": _PAPER | {"imbalance": "none", "learning_rate": 0.004},
+    "paper-mixup": _PAPER | {"imbalance": "mixup", "alpha": 0.1, "learning_rate": 0.004},
+    "paper-balanced-mixup": _PAPER
+    | {"imbalance": "balanced-mixup", "alpha": 0.3, "learning_rate": 0.034},
+    "default": {"imbalance": "balanced-mixup", "alpha": 0.1},
+}
+
+SEARCH_ROUNDS = 32
+
+# What the default tries, simplest first.
+_SEARCH: list[dict[str, Any]] = [
+    {"hidden": (), "learning_rate": 0.01, "weight_decay": 0.1},
+    {"hidden": (), "learning_rate": 0.01, "weight_decay": 2},
+    {"hidden": (64,), "learning_rate": 0.003, "weight_decay": 3},
+    {"hidden": (64, 64), "learning_rate": 0.003, "weight_decay": 1},
+    {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1},
+]
+_CHOSEN = {"rounds", "local_epochs", "local_steps", "batch_size", *_SEARCH[0]}
+
+
+def searches(study: Study) -> bool:
+    """Whether the run validates candidates before it trains the final model."""
+    return study.recipe == "default"
+
+
+def stated(study: Study) -> dict[str, Any]:
+    """The settings that the study fixes, by its recipe or by name."""
+    return _RECIPES[study.recipe] | study.training.given()
+
+
+def most_rounds(study: Study) -> int:
+    """The most rounds that the study trains a model for, before any are added."""
+    return int(stated(study).get("rounds", SEARCH_ROUNDS))
+
+
+def candidates(study: Study, rows: int, sites: int) -> list[Settings]:
+    """The settings to try on a federation with `rows` training rows. One, for a paper's recipe.
+
+    Every site takes the same number of steps. With equal epochs a large site would count twice,
+    once in its steps and again in equation (2), and the average would not fit the pooled rows.
+    """
+    fixed = stated(study)
+    if not searches(study):
+        return [Settings(**fixed)]
+    batch = fixed.get("batch_size") or min(max(32, 2 ** round(math.log2(rows / sites / 32))), 256)
+    steps = min(max(640, 40 * rows / sites / batch), 8192)
+    sized: dict[str, Any] = {
+        "rounds": SEARCH_ROUNDS,
+        "batch_size": batch,
+        "local_steps": math.ceil(steps / min(most_rounds(study), SEARCH_ROUNDS)),
+    }
+    return list(dict.fromkeys(Settings(**(sized | tried | fixed)) for tried in _SEARCH))
+
+
+def checkpoints(study: Study) -> tuple[int, ...]:
+    """The rounds after which candidates are validated. Stated rounds leave no length to choose."""
+    if "rounds" in stated(study):
+        return (min(most_rounds(study), SEARCH_ROUNDS),)
+    return tuple(SEARCH_ROUNDS >> halvings for halvings in (3, 2, 1, 0))
+
+
+FOLDS = 4
+
+
+def folds(rows: int) -> range:
+    """The folds that are held out in turn. With many rows, one is enough to tell models apart."""
+    return range(FOLDS if rows < 40_000 else 1)
+
+
+def allows(study: Study, settings: Settings) -> bool:
+    """Whether a site that approved `study` has agreed to train with `settings`."""
+    fixed = stated(study)
+    free = (_CHOSEN - fixed.keys() if searches(study) else set()) | {"rounds"}
+    agreed = Settings(**fixed)
+    return all(
+        getattr(settings, name) == getattr(agreed, name)
+        for name in Settings.model_fields
+        if name not in free
+    )
+
+
+def chosen(study: Study, candidate: Settings, rounds: int) -> Settings:
+    """The winner of a search, with the length at which it did best unless one was stated."""
+    return candidate.model_copy(update={"rounds": stated(study).get("rounds", rounds)})

@@ -1,0 +1,116 @@
+"""The figures that sites publish and runs report. No numeric library is needed to read them."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, StringConstraints
+
+from rarefed_shared.documents import Document
+
+Note = Annotated[str, StringConstraints(max_length=4000, pattern=r"^[^\x00-\x09\x0b-\x1f\x7f]*$")]
+Count = Annotated[int, Field(ge=0, le=10**12)]
+
+# Under this many rows of the rarest class, a validation says little (Collins, Ogundimu and
+# Altman, 2016).
+FEW_EVENTS = 100
+
+
+class Metrics(Document):
+    """A figure that is undefined or withheld is null, with its cause under `reasons`."""
+
+    loss: float | None = Field(None, description="Mean cross-entropy, equation (3).")
+    accuracy: float | None = None
+    f1: float | None = Field(None, description="F1 of the event, equation (5).")
+    macro_f1: float | None = Field(None, description="Mean F1 over classes: the paper's F-Score.")
+    auroc: float | None = Field(None, description="Beyond two classes, the mean of one-vs-rest.")
+    brier: float | None = Field(None, description="Beyond two classes, summed over classes.")
+    reasons: dict[Note, Note] = {}
+
+    @classmethod
+    def figures(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in ("reasons", "intervals")]
+
+    @classmethod
+    def missing(cls, reason: str) -> Self:
+        return cls(reasons=dict.fromkeys(cls.figures(), reason))
+
+
+class Assessment(Metrics):
+    """The metrics, with what a reviewer of a risk model also asks for."""
+
+    average_precision: float | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+    ppv: float | None = None
+    npv: float | None = None
+    observed_expected: float | None = Field(None, description="Observed over expected events.")
+    calibration_intercept: float | None = Field(None, description="0 is ideal; slope fixed at 1.")
+    calibration_slope: float | None = Field(None, description="1 is ideal.")
+    intervals: dict[Note, tuple[float, float]] = Field({}, description="95% intervals, by figure.")
+
+
+class Curves(Document):
+    """One class against the rest."""
+
+    event: Note
+    calibration: list[tuple[float, float, Count]] = Field(
+        description="Mean risk, observed share and rows, for groups of rising risk."
+    )
+    decision: list[tuple[float, float, float]] = Field(
+        description="A threshold, the model's net benefit, and that of treating everyone."
+    )
+    distribution: list[tuple[float, Count, Count]] = Field(
+        description="A bin's lowest risk, its other rows, and its events. Bins are 0.05 wide."
+    )
+
+
+class Group(Document):
+    """How one set of risks did on one group of test rows."""
+
+    rows: Count | None = None
+    class_counts: dict[Note, Count] | None = None
+    metrics: Assessment
+    curves: list[Curves] = []
+    approximate: bool = Field(False, description="Bins or small counts were merged for privacy.")
+
+
+class Performance(Document):
+    """Test figures of one site, or of all sites' rows pooled."""
+
+    model: Group = Field(description="The federated model, as each site calibrated it.")
+    uncalibrated: Group | None = Field(None, description="The same before recalibration.")
+    local: Group | None = Field(None, description="Each site's model trained on its rows alone.")
+    left_out: Group | None = Field(None, description="A model trained without the site.")
+    subgroups: dict[Note, dict[Note, Group]] = Field({}, description="By feature, then by value.")
+
+
+class Flow(Document):
+    """What became of a site's rows."""
+
+    rows: Count = Field(description="Rows with an outcome.")
+    training_rows: Count
+    test_rows: Count
+    without_outcome: Count | None = Field(description="Rows left out. Null if the count is small.")
+    class_counts: dict[Note, Count] | None = Field(description="Null if any count is small.")
+
+
+class ColumnSummary(Document):
+    """A line of the baseline table: one number, boolean or category value, over training rows."""
+
+    feature: str
+    value: str | None = Field(description="For a boolean or a category: whose share `mean` is.")
+    mean: float | None
+    sd: float | None
+    missing: float = Field(description="The share of rows with no value.")
+
+
+class Trial(Document):
+    """One candidate at one length, as validation on training rows found it."""
+
+    candidate: int
+    hidden: tuple[int, ...]
+    learning_rate: float
+    weight_decay: float
+    rounds: int
+    loss: float = Field(description="Cross-entropy on held-out folds, after recalibration.")
+    slope: float = Field(description="The calibration slope that gave this loss.")
+    chosen: bool = False

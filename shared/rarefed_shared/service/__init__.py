@@ -1,0 +1,1 @@
+"""What both servers need to be servers: HTTP, logs and state files."""

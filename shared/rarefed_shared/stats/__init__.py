@@ -1,0 +1,1 @@
+"""Figures from rows or from sums, computed the same way at a site and for the federation."""

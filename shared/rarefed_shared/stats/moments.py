@@ -1,0 +1,90 @@
+"""Counts, means and variances of the inputs, added exactly across sites."""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rarefed_shared.model.inputs import Input, Scaling, unscaled
+from rarefed_shared.results import ColumnSummary
+from rarefed_shared.study import Feature
+from rarefed_shared.wire.fixed_point import Fixed, decode_wide, encode_wide
+
+# Each site votes for the size of a column's values, in half-octaves from 2**-30 up.
+MAGNITUDE_BINS = 160
+_LOWEST_OCTAVE = -30
+
+# A feature gets an input that marks its gaps when at least this share of its values is missing.
+_MARKED_GAP_SHARE = 0.02
+
+
+class Moments(NamedTuple):
+    rows: int = 0
+    mean: float = 0
+    variance: float = 0
+
+    def encode(self) -> list[list[int]]:
+        """n, Σx and Σx², as exact fractions: floats would lose a small variance of a large mean."""
+        mean = Fraction(self.mean)
+        sums = (Fraction(1), mean, Fraction(self.variance) + mean**2)
+        return [encode_wide(self.rows * value) for value in sums]
+
+    @classmethod
+    def decode(cls, limbs: Fixed) -> Self:
+        rows, total, squares = map(decode_wide, limbs)
+        if rows < 1:
+            return cls()
+        variance = float(squares / rows - (total / rows) ** 2)
+        return cls(int(rows), float(total / rows), variance if variance > 1e-30 else 0)
+
+    @property
+    def magnitude(self) -> float:
+        """The root mean square, which a change of unit multiplies."""
+        return math.sqrt(self.mean**2 + self.variance)
+
+
+def magnitude_vote(moments: Moments) -> Fixed:
+    vote = np.zeros(MAGNITUDE_BINS, np.int64)
+    if moments.variance:
+        place = round(2 * (math.log2(moments.magnitude) - _LOWEST_OCTAVE))
+        vote[min(max(place, 0), MAGNITUDE_BINS - 1)] = 1
+    return vote
+
+
+def usual_magnitude(votes: Fixed) -> float | None:
+    """The median vote, if there are two sites to compare."""
+    if votes.sum() < 2:
+        return None
+    return float(2 ** (np.searchsorted(np.cumsum(votes), votes.sum() / 2) / 2 + _LOWEST_OCTAVE))
+
+
+def z_scores(features: Mapping[str, Feature], moments: Sequence[Moments], rows: int) -> Scaling:
+    """Fill with the mean and scale to unit variance; mark gaps where they are common."""
+    values, gaps = [], {}
+    for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
+        spread = math.sqrt(variance)
+        values.append(one.model_copy(update={"fill": mean, "offset": mean, "spread": spread}))
+        share = 1 - count / rows
+        if _MARKED_GAP_SHARE <= share < 1:
+            gaps[one.feature] = Input(feature=one.feature, gap=True, offset=share, spread=1)
+    return (*values, *gaps.values())
+
+
+def baseline_table(
+    features: Mapping[str, Feature], moments: Sequence[Moments], rows: int
+) -> tuple[ColumnSummary, ...]:
+    table = []
+    for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
+        levels = features[one.feature].levels
+        table.append(
+            ColumnSummary(
+                feature=one.feature,
+                value=levels[-1 if one.level is None else one.level] if levels else None,
+                mean=mean if count else None,
+                sd=math.sqrt(variance) if count and not levels else None,
+                missing=1 - count / rows,
+            )
+        )
+    return tuple(table)

@@ -1,0 +1,39 @@
+"""Choosing among candidates by their loss on held-out folds.
+
+The loss is taken after recalibration, since that is how the model will be used: each site fits
+its own intercepts at every slope of a fixed grid, and the sum over sites picks the slope.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rarefed_shared.model.network import Doubles
+from rarefed_shared.results import Trial
+from rarefed_shared.training import Settings
+
+SLOPES = 2.0 ** np.arange(-3, 3.5, 0.5)
+
+
+def trial(candidate: int, settings: Settings, rounds: int, losses: Doubles) -> Trial:
+    """The best point of a loss curve over SLOPES, by the parabola through its three lowest."""
+    best = int(losses.argmin())
+    loss, slope = losses[best], SLOPES[best]
+    if 0 < best < len(SLOPES) - 1:
+        a, b, c = np.polyfit(SLOPES[best - 1 : best + 2], losses[best - 1 : best + 2], 2)
+        if a > 1e-12:
+            slope, loss = -b / (2 * a), c - b * b / (4 * a)
+    return Trial(
+        candidate=candidate,
+        hidden=settings.hidden,
+        learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        rounds=rounds,
+        loss=float(loss),
+        slope=float(slope),
+    )
+
+
+def choose(trials: Sequence[Trial], rows: int) -> Trial:
+    """The lowest loss, with hidden layers charged for the luck that more tries bring."""
+    return min(trials, key=lambda one: one.loss + len(one.hidden) * 1.0 / rows)

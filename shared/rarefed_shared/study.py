@@ -1,0 +1,183 @@
+"""A study: the validated description of a job. It is all that a hospital is ever asked to run."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    field_serializer,
+    model_validator,
+)
+
+from rarefed_shared.documents import Document
+from rarefed_shared.training import Settings, Threshold
+
+MAX_FEATURES = 2_000
+MAX_CATEGORIES = 1_000
+MAX_INPUTS = 10_000
+MAX_CLASSES = 50
+MAX_PARAMETERS = 20_000_000
+MAX_SITES = 2_000
+MAX_SUBGROUPS = 50
+
+_SITE_NAME = re.compile(r"\w([\w .'()&,+-]{0,62}[\w.)])?")
+
+
+def check_site_name(name: str) -> str:
+    if not _SITE_NAME.fullmatch(name):
+        raise ValueError(
+            "a site's name has 1 to 64 letters, digits, spaces and _ . ' ( ) & , + -, "
+            "and starts with a letter or digit"
+        )
+    return name
+
+
+Text = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$"
+    ),
+]
+SiteName = Annotated[str, AfterValidator(check_site_name)]
+Recipe = Literal["default", "paper-balanced-mixup", "paper-mixup", "paper-no-mixup"]
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case and spacing."""
+    return " ".join(name.casefold().split())
+
+
+def value_key(value: str) -> str:
+    """What is left of a value without its case, its spacing or the zeros of `1.0`."""
+    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", name_key(value))
+
+
+def _distinct(keys: Iterable[str], what: str) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise ValueError(f'{what} "{key}" appears twice (case and spacing are ignored)')
+
+
+class Feature(Document):
+    type: Literal["number", "boolean", "category"]
+    unit: Text | None = Field(None, description="A number's unit, for people to read.")
+    range: tuple[float, float] | None = Field(None, description="A number's plausible values.")
+    values: tuple[Text, ...] = Field((), max_length=MAX_CATEGORIES, description="The categories.")
+
+    @model_validator(mode="after")
+    def _fits_type(self) -> Self:
+        if self.type != "number" and (self.unit or self.range):
+            raise ValueError("only a number has a unit or a range")
+        if (self.type == "category") != bool(self.values):
+            raise ValueError("a category, and only a category, lists its `values`")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("a range is [lowest, highest]")
+        _distinct(map(value_key, self.values), "the value")
+        return self
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The names of a boolean's or a category's codes 0, 1, …"""
+        return ("no", "yes") if self.type == "boolean" else self.values
+
+
+class Target(Document):
+    column: Text
+    classes: dict[Text, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
+        min_length=2,
+        max_length=MAX_CLASSES,
+        description="Each class and the values that mean it. Of two, the last is the event.",
+    )
+
+    @model_validator(mode="after")
+    def _one_class_each(self) -> Self:
+        _distinct((value_key(v) for values in self.classes.values() for v in values), "the value")
+        return self
+
+
+class Federation(Document):
+    sites: tuple[SiteName, ...] | None = Field(
+        None, min_length=1, max_length=MAX_SITES, description="Default: every enrolled site."
+    )
+    min_sites: int | None = Field(
+        None, ge=1, le=MAX_SITES, description="Sites needed for a step. Default: all of them."
+    )
+    deadline_seconds: float = Field(
+        600, gt=0, le=30 * 86_400, description="When a step goes on with `min_sites`."
+    )
+    masking: bool | None = Field(
+        None, description="Hide each site's terms in the sum. Default: on with two sites or more."
+    )
+
+    @model_validator(mode="after")
+    def _each_site_once(self) -> Self:
+        if self.sites and len(set(self.sites)) < len(self.sites):
+            raise ValueError("a site is named twice")
+        return self
+
+
+class Evaluation(Document):
+    local_baseline: bool = Field(True, description="Also train and score each site's own model.")
+    subgroups: tuple[Text, ...] = Field((), description="Categories or booleans to report by.")
+    leave_one_site_out: bool = Field(
+        False, description="Also score each site with a model trained without it."
+    )
+
+
+class Study(Document):
+    """What to predict, from which columns, and how to train."""
+
+    name: Text
+    target: Target
+    features: dict[Text, Feature] = Field(min_length=1, max_length=MAX_FEATURES)
+    recipe: Recipe = "default"
+    training: Settings = Settings()
+    federation: Federation = Federation()
+    evaluation: Evaluation = Evaluation()
+    test_fraction: float = Field(0.2, ge=0, le=0.9, description="Rows that each site holds out.")
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    @field_serializer("training", mode="wrap")
+    def _only_overrides(self, training: Settings, dump: SerializerFunctionWrapHandler) -> Any:
+        values = training.model_dump(mode="json")
+        return {name: value for name, value in values.items() if name in training.model_fields_set}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if name_key(self.target.column) in map(name_key, self.features):
+            raise ValueError(f'the target "{self.target.column}" cannot also be a feature')
+        _distinct(map(name_key, self.features), "the feature")
+        inputs = sum(len(feature.values) or 1 for feature in self.features.values())
+        if inputs > MAX_INPUTS:
+            raise ValueError(f"features and categories make over {MAX_INPUTS:,} inputs")
+        widths = (inputs, *self.training.hidden, len(self.classes))
+        size = sum((a + 1) * b for a, b in pairwise(widths))
+        if size > MAX_PARAMETERS:
+            raise ValueError(f"the model has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
+        if len(self.classes) > 2 and self.training.threshold != Threshold():
+            raise ValueError("a stated sensitivity or risk needs a target with two classes")
+        for name in self.evaluation.subgroups:
+            if name not in self.features or self.features[name].type == "number":
+                raise ValueError(f'the subgroup "{name}" is not a category or boolean feature')
+        _distinct(self.evaluation.subgroups, "the subgroup")
+        if sum(len(self.features[n].levels) for n in self.evaluation.subgroups) > MAX_SUBGROUPS:
+            raise ValueError(f"the subgroups have more than {MAX_SUBGROUPS} values in all")
+        return self
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.target.classes)
+
+    def masked(self, sites: int) -> bool:
+        return sites > 1 and self.federation.masking is not False
+
+    def digest(self) -> str:
+        """Changes whenever any of the study's content does."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()

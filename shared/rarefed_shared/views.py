@@ -1,0 +1,135 @@
+"""The bodies of the aggregator's REST API, as the server writes them and the client reads them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rarefed_shared.documents import Document
+from rarefed_shared.results import Assessment, ColumnSummary, Metrics, Performance, Trial
+from rarefed_shared.study import SiteName, Study, Text
+from rarefed_shared.training import MAX_ROUNDS, Settings
+
+RunState = Literal["waiting", "running", "finished", "failed", "cancelled"]
+Role = Literal["viewer", "operator", "admin"]
+
+
+class View(BaseModel):
+    """Unknown keys are ignored, so that an older client can read a newer server."""
+
+    model_config = ConfigDict(defer_build=True, protected_namespaces=())
+
+
+class RunSite(View):
+    """One site's part in a run."""
+
+    rows: int | None = Field(None, description="Rows with an outcome.")
+    training_rows: int | None = None
+    test_rows: int | None = None
+    without_outcome: int | None = Field(None, description="Rows left out. Null if few.")
+    class_counts: dict[str, int] | None = Field(None, description="Null if any count is small.")
+    threshold: float | None = Field(None, description="The risk from which it labels an event.")
+    external: bool = Field(False, description="It scored the model without having trained it.")
+    metrics: Assessment = Field(description="The model on the site's test rows.")
+    performance: Performance | None = None
+
+
+class RunSummary(View):
+    id: str
+    name: str
+    state: RunState
+    created_at: datetime
+    round: int = Field(description="Finished rounds of the final model.")
+    rounds: int = Field(description="Planned rounds. A search may still choose fewer.")
+    waiting_for: list[str] = Field([], description="Sites without which the run cannot go on.")
+    waiting_reasons: dict[str, str] = Field({}, description="Why it waits for each.")
+
+
+class Run(RunSummary):
+    activity: str | None = Field(description="The open step, in words.")
+    error: str | None = Field(description="Why the run failed.")
+    warnings: list[str]
+    masked: bool
+    model_sha256: str | None = Field(description="Digest of the global weights.")
+    study: Study
+    settings: Settings | None = Field(description="What the final model is trained with.")
+    trials: list[Trial] = Field(description="What the search tried, and what it chose.")
+    sites: dict[str, RunSite]
+    left_out: dict[str, str] = Field(description="Sites that are no longer in the run, and why.")
+    baseline: list[ColumnSummary] = Field(description="The federation's training rows.")
+    pooled: Performance | None = Field(description="All sites' test rows together.")
+    within_site_auroc: float | None = Field(
+        description="The published sites' AUROC, weighted by test rows. Unlike the pooled one, "
+        "it gets no credit for differences in prevalence between sites."
+    )
+    importance: dict[str, float] = Field(
+        description="The rise in test loss when a feature is shuffled within each site."
+    )
+    version: str = Field(description="The aggregator's version when the run began.")
+
+
+class RoundSite(View):
+    loss: float | None = Field(description="Mean loss on the site's mixed batches.")
+    metrics: Metrics = Field(description="The round's global model on the site's training rows.")
+
+
+class Round(View):
+    round: int
+    loss: float = Field(description="Mean training loss, weighted by rows.")
+    sites: dict[str, RoundSite]
+    missing: list[str] = Field(description="Sites that are not in this round's average.")
+
+
+class Event(View):
+    """One server-sent event. `waiting` events are live only, and have no `id`."""
+
+    id: int | None = None
+    type: Literal["state", "step", "round", "waiting", "site", "warning"]
+    message: str
+    round: int
+    rounds: int
+
+
+class Site(View):
+    name: str
+    state: Literal["invited", "expired", "offline", "online", "revoked"]
+    expires_at: datetime = Field(description="Of its invitation, or else of its certificate.")
+
+
+class Invited(Site):
+    invitation: str = Field(description="Works once. It is shown only now.")
+
+
+class Token(View):
+    name: str
+    role: Role
+    created_at: datetime
+
+
+class NewToken(Token):
+    token: str = Field(description="Only its hash is stored, so it is shown only now.")
+
+
+class AuditEntry(View):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+
+
+class MoreRounds(Document):
+    rounds: int = Field(ge=1, le=MAX_ROUNDS, description="How many to add.")
+
+
+class SiteChoice(Document):
+    name: SiteName
+
+
+class InviteRequest(SiteChoice):
+    valid_hours: float = Field(72, gt=0, le=24 * 30)
+
+
+class TokenRequest(Document):
+    name: Text = Field(pattern=r"^\w[\w.@-]*$")
+    role: Role

@@ -1,0 +1,1 @@
+"""How things travel: tensors, fixed-point sums, invitations and link settings."""

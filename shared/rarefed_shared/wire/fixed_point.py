@@ -1,0 +1,53 @@
+"""Real numbers as 64-bit integers, whose sum is exact and so independent of arrival order.
+
+Each term must leave room for every other site's. One that does not is an error, never a clip.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rarefed_shared.errors import InputError
+
+Fixed = NDArray[np.int64]
+
+ONE = 1 << 24
+
+# A wide number is LIMBS digits of base 2**40, half of them after the point: it spans 2**±120,
+# which holds the squares of 1e-6 and of 1e9 at once. The 23 spare bits of a limb take the carries.
+LIMBS = 6
+_LIMB_BITS = 40
+_WIDE_ONE = 1 << (_LIMB_BITS * LIMBS // 2)
+
+
+def headroom(sites: int) -> int:
+    """The largest term that `sites` sites can each send without the sum overflowing."""
+    return (2**63 - 1) // sites
+
+
+def encode(values: ArrayLike, sites: int, weight: int = 1) -> Fixed:
+    """`weight` times each value, where values are rounded to the nearest 2**-24."""
+    scaled = np.multiply(values, ONE, dtype=np.float64)
+    if scaled.size and not max(scaled.max(), -scaled.min()) < headroom(sites) // max(weight, 1):
+        fault = "too large to add up" if np.isfinite(scaled).all() else "not finite"
+        raise InputError(f"a value is {fault}")
+    fixed: Fixed = np.rint(scaled, out=scaled).astype(np.int64)
+    fixed *= weight
+    return fixed
+
+
+def decode(total: Fixed, weight: int = 1) -> NDArray[np.float64]:
+    return total / (float(ONE) * weight)
+
+
+def encode_wide(value: Fraction) -> list[int]:
+    whole = round(value * _WIDE_ONE)
+    if abs(whole) >> (_LIMB_BITS * LIMBS):
+        raise InputError("a value is too large to add up")
+    sign, mask = (-1 if whole < 0 else 1), (1 << _LIMB_BITS) - 1
+    return [sign * (abs(whole) >> (_LIMB_BITS * limb) & mask) for limb in range(LIMBS)]
+
+
+def decode_wide(limbs: Fixed) -> Fraction:
+    return Fraction(sum(int(x) << (_LIMB_BITS * i) for i, x in enumerate(limbs)), _WIDE_ONE)

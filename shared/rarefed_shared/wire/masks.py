@@ -1,0 +1,93 @@
+"""The parts of double masking (Bonawitz et al., 2017) that sites and the aggregator both compute.
+
+A site adds to its terms a self-mask, and for each neighbour a pairwise mask that the neighbour
+subtracts. Arithmetic wraps in 64 bits, so masks cancel exactly.
+"""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from rarefed_shared.wire.fixed_point import Fixed
+
+SECRET_BYTES = 16  # what Shamir's scheme in PyCryptodome shares; X25519 is no stronger
+
+# A site masks against this many neighbours on each side of a ring (Bell et al., 2020), so its
+# work does not grow with the federation. Up to 17 sites, that is every other site.
+_REACH = 8
+
+_ZEROS = memoryview(bytes(1 << 18))
+
+
+def quorum(roster: int) -> int:
+    """The contributors without which no site helps to unmask a sum."""
+    return max(2, roster // 2 + 1)
+
+
+@lru_cache(maxsize=16)
+def circles(members: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    """Each site with its neighbours, sorted. The i-th of them holds its share number i + 1."""
+    ring = sorted(members, key=lambda name: hashlib.sha256(name.encode()).digest())
+    return {
+        site: tuple(sorted({ring[(place + d) % len(ring)] for d in range(-_REACH, _REACH + 1)}))
+        for place, site in enumerate(ring)
+    }
+
+
+def threshold(circle: Sequence[str]) -> int:
+    """Shares that recover a secret: a majority, so no two halves can yield both of a site's."""
+    return len(circle) // 2 + 1
+
+
+def connected(members: tuple[str, ...], contributors: Collection[str]) -> bool:
+    """Whether pairwise masks tie all contributors together. If not, part sums would show."""
+    if len(contributors) == len(members):
+        return True
+    unreached = set(contributors)
+    frontier = [unreached.pop()]
+    while frontier:
+        reached = unreached.intersection(circles(members)[frontier.pop()])
+        unreached -= reached
+        frontier.extend(reached)
+    return not unreached
+
+
+def derive(secret: bytes, purpose: bytes) -> bytes:
+    return HKDF(hashes.SHA256(), 32, None, b"rarefed " + purpose).derive(secret)
+
+
+def private_key(secret: bytes) -> X25519PrivateKey:
+    return X25519PrivateKey.from_private_bytes(derive(secret, b"x25519"))
+
+
+def agree(key: X25519PrivateKey, public_key: bytes, purpose: bytes) -> bytes:
+    return derive(key.exchange(X25519PublicKey.from_public_bytes(public_key)), purpose)
+
+
+def add_self_mask(vector: Fixed, secret: bytes, sign: int) -> None:
+    _add_stream(vector, derive(secret, b"self mask"), sign)
+
+
+def add_pair_mask(
+    vector: Fixed, key: X25519PrivateKey, site: str, peer: str, theirs: bytes
+) -> None:
+    """Adds the mask that `site`, the owner of `key`, adds for `peer`."""
+    _add_stream(vector, agree(key, theirs, b"pair mask"), 1 if site < peer else -1)
+
+
+def _add_stream(vector: Fixed, key: bytes, sign: int) -> None:
+    # A key masks one vector, once, so the counter can start at zero.
+    stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+    block = len(_ZEROS) // 8
+    buffer = np.empty(min(block, len(vector)) + 2, "<i8")
+    apply = np.add if sign > 0 else np.subtract
+    for start in range(0, len(vector), block):
+        part = vector[start : start + block]
+        stream.update_into(_ZEROS[: part.nbytes], buffer.view(np.uint8).data)
+        apply(part, buffer[: len(part)], out=part)
