@@ -1,0 +1,1 @@
+"""The aggregator: runs the federation and serves the control plane."""

@@ -1,0 +1,1 @@
+"""Who may do what: the certificate authority, sites and API tokens."""

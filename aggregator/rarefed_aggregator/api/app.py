@@ -1,0 +1,37 @@
+"""The aggregator's HTTP application."""
+
+from fastapi import FastAPI, Response
+
+from rarefed_aggregator.api import downloads, members, runs
+from rarefed_aggregator.api.context import Parts, Seat, Viewer
+from rarefed_shared import documents
+from rarefed_shared.service import http
+
+_DESCRIPTION = """Starts federated runs and reports on them.
+
+Send a token as `Authorization: Bearer TOKEN`. Every role can read; a route says when it needs
+more. Errors are RFC 9457 problems. A list that has more pages sends a `Link` header."""
+
+
+def create_app(seat: Seat) -> FastAPI:
+    app = http.create_app(
+        "Rarefed aggregator",
+        _DESCRIPTION,
+        documents.MAX_BYTES,
+        lambda: None if seat.leading else seat.why_not,
+    )
+    app.state.seat = seat
+    for router in (runs.router, downloads.router, members.router):
+        app.include_router(router, prefix="/v1", responses=http.PROBLEMS)
+
+    @app.get("/metrics", tags=["probes"], response_class=Response, responses=http.PROBLEMS)
+    def metrics(parts: Parts, _: Viewer) -> Response:
+        """Prometheus metrics."""
+        expiry = seat.monitoring.certificate_expiry
+        expiry.clear()
+        for row in parts.sites.rows():
+            if row.status == "enrolled":
+                expiry.labels(row.name).set(row.expires_at.timestamp())
+        return http.metrics_response(seat.monitoring.registry)
+
+    return app

@@ -1,0 +1,52 @@
+"""Routes for what a run produces: its model, report and plots."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse
+
+from rarefed_aggregator.api.context import Leading, Parts
+from rarefed_aggregator.api.runs import TheRun
+from rarefed_aggregator.run import results
+from rarefed_aggregator.run.state import Run
+from rarefed_shared.errors import ConflictError
+from rarefed_shared.model.file import Model
+from rarefed_shared.service import http
+
+router = APIRouter(prefix="/runs/{id}", tags=["results"])
+
+
+def _archive(run: Run, parts: Leading) -> bytes:
+    store = parts.coordinator.store
+    if archive := store.finished_model(run.id):
+        return archive
+    if not run.round:
+        raise ConflictError(f"Run {run.id} has not finished a round, so it has no model yet.")
+    stored = store.load(run.id)
+    return results.model_of(stored.run, stored.checkpoint).archive()
+
+
+def _attachment(content: bytes, name: str, kind: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type=kind)
+
+
+@router.get("/model", response_class=Response, responses=http.ZIP)
+def get_model(run: TheRun, parts: Parts) -> Response:
+    """The model as it was when the run last finished, or else after its latest round."""
+    return _attachment(_archive(run, parts), f"model-{run.id}.zip", "application/zip")
+
+
+@router.get(
+    "/onnx", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
+)
+def get_onnx(run: TheRun, parts: Parts, site: str | None = None) -> Response:
+    """The same model as ONNX, with the federation's calibration or with that of `site`."""
+    from rarefed_shared.model.onnx_export import to_onnx  # slow to import
+
+    content = to_onnx(Model.from_archive(_archive(run, parts)), site)
+    return _attachment(content, f"model-{run.id}.onnx", "application/octet-stream")
+
+
+@router.get("/report", response_class=HTMLResponse)
+def get_report(run: TheRun, parts: Parts) -> str:
+    """The run's report, as one self-contained page."""
+    return "report"

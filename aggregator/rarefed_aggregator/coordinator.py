@@ -1,0 +1,229 @@
+"""Joins the active runs to the connected sites, and carries out operators' commands."""
+
+import asyncio
+import secrets
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import structlog
+
+from rarefed_aggregator.access.sites import Sites
+from rarefed_aggregator.driver import Command, Driver
+from rarefed_aggregator.links import Link, Message
+from rarefed_aggregator.monitoring import Monitoring
+from rarefed_aggregator.run import commands, plan, results
+from rarefed_aggregator.run.state import Change, Run
+from rarefed_aggregator.store.runs import Deed, RunStore, Stored
+from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_shared import views
+from rarefed_shared.errors import (
+    ConflictError,
+    ForbiddenError,
+    InputError,
+    UnavailableError,
+)
+from rarefed_shared.study import Study
+from rarefed_shared.wire.frames import Tensors
+
+log = structlog.get_logger()
+
+MAX_ACTIVE_RUNS = 100
+_MAX_REASON = 4000
+_VERSION = version("rarefed")
+
+
+class Coordinator:
+    def __init__(
+        self, store: RunStore, sites: Sites, monitoring: Monitoring, tasks: asyncio.TaskGroup
+    ) -> None:
+        self.store, self._sites, self._monitoring, self._tasks = store, sites, monitoring, tasks
+        self.links: dict[str, Link] = {}
+        self.drivers: dict[str, Driver] = {}
+        self._turn = asyncio.Lock()  # for commands that may make a run active
+        self.admitting = asyncio.Lock()  # so that no site connects in the middle of its revocation
+        monitoring.sites_online.set_function(lambda: len(self.links))
+        monitoring.active_runs.set_function(lambda: len(self.drivers))
+
+    async def resume_runs(self) -> None:
+        """Gives a driver to every active run that has none."""
+        for run_id in await asyncio.to_thread(self.store.active):
+            if run_id not in self.drivers:
+                self._launch(await asyncio.to_thread(self.store.load, run_id))
+
+    def _launch(self, stored: Stored) -> None:
+        async def drive() -> None:
+            await driver.drive()
+            if self.drivers.get(stored.run.id) is driver:
+                del self.drivers[stored.run.id]
+
+        driver = Driver(stored, self.store, self.links, self._monitoring)
+        self.drivers[stored.run.id] = driver
+        self._tasks.create_task(drive())
+
+    # Sites.
+
+    def connect(self, site: str) -> tuple[Link, list[str]]:
+        """The site's new link, which replaces any older one, and its active runs."""
+        if old := self.links.get(site):
+            old.close(ConflictError("Another node has connected with this site's identity."))
+        link = self.links[site] = Link(site)
+        run_ids = []
+        for run_id, driver in self.drivers.items():
+            if driver.machine and site in (*driver.run.roster, driver.run.visitor):
+                run_ids.append(run_id)
+                driver.holds.pop(site, None)
+                driver.machine.heard(site)
+                link.nudge(run_id)
+                driver.wake()
+                driver.announce()
+        log.info("site connected", site=site)
+        return link, run_ids
+
+    def disconnect(self, link: Link) -> None:
+        if self.links.get(link.site) is link:  # an old link's end must not cancel a new one
+            del self.links[link.site]
+            log.info("site disconnected", site=link.site)
+            for driver in self.drivers.values():
+                driver.announce()
+
+    async def revoke(self, site: str, actor: str) -> None:
+        async with self.admitting:
+            await asyncio.to_thread(self._sites.revoke, site, actor)
+        if link := self.links.get(site):
+            link.close(ForbiddenError(f"This identity of {site} has been revoked."))
+            self.disconnect(link)
+
+    def message_for(self, site: str, run_id: str) -> Message | None:
+        driver = self.drivers.get(run_id)
+        if not (driver and driver.machine and site in (*driver.run.roster, driver.run.visitor)):
+            return pb.AggregatorFrame(withdrawal=pb.Withdrawal(run_id=run_id)), {}
+        if site not in driver.machine.owing:
+            return None
+        task, tensors = driver.machine.task(site)
+        return pb.AggregatorFrame(task=task), tensors
+
+    def room_for(self, ticket: pb.Ticket) -> int:
+        """The bytes of tensors worth keeping from an answer to this ticket."""
+        driver = self.drivers.get(ticket.run_id)
+        return 2 * driver.machine.answer_bytes + (1 << 20) if driver and driver.machine else 0
+
+    def receive(self, link: Link, frame: pb.NodeFrame, tensors: Tensors | InputError) -> None:
+        site, subject = link.site, frame.WhichOneof("subject")
+        if subject in (None, "hello") or link.closed.done():
+            return
+        driver = self.drivers.get(getattr(frame, subject).ticket.run_id)
+        if not (driver and driver.machine and site in (*driver.run.roster, driver.run.visitor)):
+            return
+        held = driver.holds.pop(site, None)
+        if subject == "answer":
+            if reason := driver.machine.answer(site, frame.answer, tensors):
+                log.warning("update refused", run=driver.run.id, site=site, reason=reason)
+                self._monitoring.refused.labels(site).inc()
+        elif subject == "refusal":
+            frame.refusal.reason = _printable(frame.refusal.reason)
+            driver.machine.refuse(site, frame.refusal)
+        elif frame.hold.reason:
+            driver.holds[site] = _printable(frame.hold.reason)
+        driver.wake()
+        if held != driver.holds.get(site) or driver.machine.overdue:
+            driver.announce()
+
+    # Operators.
+
+    async def start(self, study: Study, actor: str, key: str | None) -> tuple[Run, bool]:
+        """The run, and whether it is new. A repeated idempotency key returns the earlier run."""
+        async with self._turn:
+            if key and (run_id := await asyncio.to_thread(self.store.with_key, key)):
+                run = await self.get(run_id)
+                if run.study.digest() != study.digest():
+                    raise InputError("This Idempotency-Key was already used for another study.")
+                return run, False
+            roster, invited = await self.roster(study.federation.sites)
+            change = commands.start(
+                secrets.token_hex(6), study, roster, datetime.now(UTC), _VERSION
+            )
+            if invited:
+                change.warn(f"Not in this run, as they have not joined: {', '.join(invited)}.")
+            await self._activate(change, {}, Deed(actor, "start run"), key)
+            return change.run, True
+
+    async def roster(self, named: tuple[str, ...] | None) -> tuple[list[str], list[str]]:
+        """The sites of a run, and the invited ones that it goes without because none was named."""
+        status = {row.name: row.status for row in await asyncio.to_thread(self._sites.rows)}
+        if named is None:
+            invited = [name for name in status if status[name] == "invited"]
+            enrolled = [name for name in status if status[name] == "enrolled"]
+            if invited and not enrolled:
+                raise ConflictError(
+                    f"No site has joined yet (invited: {', '.join(invited)}). Start their nodes, "
+                    "or name them under federation.sites so that the run waits for them."
+                )
+            return enrolled, invited
+        if unknown := [name for name in named if status.get(name, "revoked") == "revoked"]:
+            raise InputError(
+                f"Not invited, or revoked: {', '.join(unknown[:20])}. "
+                "`rarefed sites list` shows the sites."
+            )
+        return list(named), []
+
+    async def command(self, run_id: str, command: Command, deed: Deed) -> Run:
+        async with self._turn:
+            driver = self.drivers.get(run_id)
+            if driver and (run := await driver.command(command, deed)):
+                return run
+            stored = await asyncio.to_thread(self.store.load, run_id)
+            change = command(stored.run, stored.checkpoint)
+            await self._activate(change, stored.checkpoint, deed, None)
+            return change.run
+
+    async def _activate(
+        self, change: Change, checkpoint: Tensors, deed: Deed, key: str | None
+    ) -> None:
+        if change.run.status == "active" and len(self.drivers) >= MAX_ACTIVE_RUNS:
+            raise ConflictError(f"{MAX_ACTIVE_RUNS} runs are active. Cancel one, or wait.")
+        try:
+            await asyncio.to_thread(self.store.commit, change, deed, key)
+        except UnavailableError:
+            self._tasks.create_task(self._look_again())
+            raise
+        log.info("run command", run=change.run.id, action=deed.action, actor=deed.actor)
+        if change.run.status == "active":
+            self._launch(Stored(change.run, checkpoint, None))
+
+    async def _look_again(self) -> None:
+        """A commit that reported failure may have gone through, leaving a run with no driver."""
+        while True:
+            try:
+                async with self._turn:
+                    return await self.resume_runs()
+            except UnavailableError:
+                await asyncio.sleep(1)
+
+    async def delete(self, run_id: str, actor: str) -> None:
+        async with self._turn:
+            if (await self.get(run_id)).status == "active":
+                raise ConflictError(f"Run {run_id} is active. Cancel it first.")
+            await asyncio.to_thread(self.store.delete, run_id, actor)
+
+    async def get(self, run_id: str) -> Run:
+        driver = self.drivers.get(run_id)
+        if driver and driver.machine:
+            return driver.run
+        return await asyncio.to_thread(self.store.get, run_id)
+
+    def waiting(self, run_id: str) -> dict[str, str]:
+        driver = self.drivers.get(run_id)
+        return driver.waiting() if driver else {}
+
+    def view(self, run: Run) -> views.Run:
+        if run.status != "active" or run.step is None:
+            return results.view(run, None, {})
+        view = results.view(run, plan.activity(run.step), self.waiting(run.id))
+        if (driver := self.drivers.get(run.id)) and driver.trouble:
+            view.state, view.activity = "waiting", f"paused. {driver.trouble}"
+        return view
+
+
+def _printable(reason: str) -> str:
+    """A site's words are shown on other people's terminals."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in reason[:_MAX_REASON])

@@ -1,0 +1,174 @@
+"""Drives one run's state machine: commits its changes, sends its tasks and times its deadline."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+import structlog
+
+from rarefed_aggregator.links import Link
+from rarefed_aggregator.monitoring import Monitoring
+from rarefed_aggregator.run.machine import Machine
+from rarefed_aggregator.run.state import Change, Run
+from rarefed_aggregator.store.runs import Deed, RunStore, Stored
+from rarefed_shared import views
+from rarefed_shared.errors import NotFoundError, UnavailableError
+from rarefed_shared.wire.frames import Tensors
+
+log = structlog.get_logger()
+
+Command = Callable[[Run, Tensors], Change]
+
+_RECENT_EVENTS = 64
+
+
+class Driver:
+    """Lives while its run is active. Memory moves on only after the database has."""
+
+    def __init__(
+        self, stored: Stored, store: RunStore, links: Mapping[str, Link], monitoring: Monitoring
+    ) -> None:
+        self._store, self._links, self._monitoring = store, links, monitoring
+        self.run = stored.run
+        self.machine: Machine | None = None
+        self.holds: dict[str, str] = {}  # sites that wait for their operator, and why
+        self.recent: list[views.Event] = []  # spares followers a query for each step
+        self.trouble: str | None = None  # why the last commit failed
+        self.changed = asyncio.Event()  # set and replaced whenever there is news for followers
+        self._wake = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._stub: str | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        self._opened = time.monotonic()
+        self._doubt = False  # whether a commit that reported failure may have gone through
+        self._adopt(stored.run, Machine(*stored))
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def announce(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    async def drive(self) -> None:
+        pause = 0.1
+        try:
+            while self.machine:
+                await self._wake.wait()
+                self._wake.clear()
+                try:
+                    async with self._turn:
+                        await self._settle()
+                    pause = 0.1
+                except Exception as error:  # one run's trouble must not stop the others
+                    known = isinstance(error, UnavailableError)
+                    self.trouble = str(error) if known else "The aggregator met an internal error."
+                    log.warning(
+                        "run paused", run=self.run.id, cause=self.trouble, exc_info=not known
+                    )
+                    self.announce()
+                    await asyncio.sleep(pause := min(2 * pause, 5))
+                    self.wake()
+        finally:
+            if self._deadline:
+                self._deadline.cancel()
+
+    async def command(self, command: Command, deed: Deed) -> Run | None:
+        """Returns None if the run stopped before the command's turn came."""
+        async with self._turn:
+            try:
+                await self._resolve_doubt()
+                if self.machine is None:
+                    return None
+                await self._commit(command(self.run, self.machine.checkpoint), deed)
+                return self.run
+            finally:
+                self.wake()
+
+    async def _settle(self) -> None:
+        await self._resolve_doubt()
+        while self.machine and (change := self.machine.change()):
+            before = self.run
+            await self._commit(change, None)
+            self._monitoring.rounds.inc(self.run.round - before.round)
+            if before.step and before.step is not self.run.step:
+                seconds, self._opened = time.monotonic() - self._opened, time.monotonic()
+                self._monitoring.step_seconds.labels(before.step.kind).observe(seconds)
+        self._dispatch()
+
+    async def _commit(self, change: Change, deed: Deed | None) -> None:
+        machine = self.machine
+        assert machine
+        # The change was made from the answers so far. One that came during the commit would be
+        # added to a sum that is being stored, or be lost with the old machine.
+        machine.frozen = self._doubt = True
+        await asyncio.to_thread(self._store.commit, change, deed)
+        self._doubt = False
+        for event in change.events:
+            if event.type in ("state", "site"):
+                log.info("run " + event.type, run=self.run.id, message=event.message)
+        self.recent = (self.recent + change.events)[-_RECENT_EVENTS:]
+        self._adopt(change.run, machine.after(change))
+
+    async def _resolve_doubt(self) -> None:
+        """Goes on from whatever the database holds. Sites answer again from their caches."""
+        if not self._doubt:
+            return
+        try:
+            stored = await asyncio.to_thread(self._store.load, self.run.id)
+        except NotFoundError:
+            stored = Stored(self.run.model_copy(update={"status": "cancelled"}), {}, None)
+        self._doubt, self.recent = False, []
+        if (
+            self.machine
+            and stored.run.commits == self.run.commits
+            and stored.run.status == "active"
+        ):
+            self.machine.frozen, self._stub = False, None
+            self._dispatch()
+        else:
+            self._adopt(stored.run, Machine(*stored) if stored.run.status == "active" else None)
+
+    def _adopt(self, run: Run, machine: Machine | None) -> None:
+        before, self.run, self.machine, self.trouble = self.run, run, machine, None
+        staying = {*run.roster, run.visitor} if machine else set()
+        for site in {*before.roster, *before.members} - staying:
+            self.holds.pop(site, None)
+            if link := self._links.get(site):
+                link.nudge(run.id)  # to tell it that the run is over
+        self._dispatch()
+        self.announce()
+
+    def _dispatch(self) -> None:
+        machine = self.machine
+        if machine is None or machine.stub == self._stub:
+            return
+        self._stub = machine.stub
+        for site in machine.owing:
+            if link := self._links.get(site):
+                link.nudge(self.run.id)
+        if self._deadline:
+            self._deadline.cancel()
+        seconds = self.run.study.federation.deadline_seconds
+        self._deadline = asyncio.get_running_loop().call_later(seconds, self._expire, machine.stub)
+
+    def _expire(self, stub: str) -> None:
+        if self.machine:
+            self.machine.expire(stub)
+            self.wake()
+            self.announce()
+
+    def waiting(self) -> dict[str, str]:
+        """The sites that hold the run up, and why."""
+        machine = self.machine
+        if machine is None:
+            return {}
+        waiting = {}
+        for site in sorted(machine.owing | set(self.run.absent if machine.blocked else ())):
+            if site not in self._links:
+                waiting[site] = "not connected"
+            elif site in self.holds:
+                waiting[site] = self.holds[site]
+            elif machine.blocked:
+                waiting[site] = "past the step's deadline"
+        return waiting

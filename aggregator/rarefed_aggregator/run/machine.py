@@ -1,0 +1,284 @@
+"""The open step of a run: who still owes what, the running sum, and when to go on.
+
+Messages and deadlines go in through `answer`, `refuse`, `heard` and `expire`. `change` says what
+to commit, if anything; once that is durable, `after` gives the machine for the next step.
+
+Invariants:
+- A site counts once for a ticket. A repeated, late or foreign reply changes nothing.
+- Terms are checked, then added on arrival. No site's terms are kept.
+- Only a deadline or an operator makes a dropout.
+"""
+
+import hashlib
+from functools import cached_property
+
+import numpy as np
+from pydantic import ValidationError
+
+from rarefed_aggregator.run import plan, unmasking
+from rarefed_aggregator.run.state import Change, Run, Seal
+from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_proto.v1 import masking_pb2 as masking
+from rarefed_shared import sums
+from rarefed_shared.errors import InputError
+from rarefed_shared.steps import RISKS, Evaluate, Report, jobs_of
+from rarefed_shared.wire import masks
+from rarefed_shared.wire.fixed_point import Fixed
+from rarefed_shared.wire.frames import Tensors
+
+_MAX_ATTEMPTS = 8  # at one step with one set of members, whatever the sites ask for
+
+
+class Machine:
+    def __init__(
+        self,
+        run: Run,
+        checkpoint: Tensors,
+        masked_sum: Fixed | None = None,
+        keys: unmasking.Keys | None = None,
+    ) -> None:
+        assert run.step and run.status == "active"
+        self.run, self.checkpoint = run, checkpoint
+        self.brief = run.brief(run.step)
+        self.members = self.brief.members
+        self._shapes = sums.layout(self.brief)
+        self.answer_bytes = 8 * sums.length(self._shapes)
+        self._masked = run.masked and bool(self._shapes)
+        keys = unmasking.Keys.from_peers(run.seal.peers) if run.seal else keys
+        self._keys = keys or unmasking.Keys()
+        self._next_offers: dict[str, masking.Offer] = {}
+        self._total = masked_sum
+        self._reports = dict(run.seal.reports) if run.seal else {}
+        self._returned: set[str] = set()
+        self._attempts = 0
+        self.frozen = False  # while its change is being committed, it takes no reply
+        self._open_phase()
+
+    def _open_phase(self) -> None:
+        self.asked: tuple[str, ...] = self.members
+        if not self._masked:
+            self._phase = masking.PHASE_UNSPECIFIED
+        elif self.run.seal:
+            self._phase, self.asked = masking.PHASE_UNMASK, tuple(self.run.seal.reports)
+        elif not self._keys.channels.keys() >= set(self.members):
+            self._phase = masking.PHASE_CHANNEL
+        elif self._keys.offers.keys() != set(self.members):
+            self._phase = masking.PHASE_OFFER
+        else:
+            self._phase = masking.PHASE_INPUT
+        # Keys are not stored, so a restart may bring new ones to the same attempt. A reply made
+        # under the old keys must not match the new ticket.
+        keys = self._keys.channels if self._phase == masking.PHASE_OFFER else self._keys.offers
+        public = b"".join(keys[site].public_key for site in sorted(keys)) if self._masked else b""
+        self.stub = f"{self.run.serial}.{self._phase}.{hashlib.sha256(public).hexdigest()[:16]}"
+        self.owing = set(self.asked)
+        self.overdue = False
+        self._replies: dict[str, masking.MaskingReply] = {}
+        self._refusals: dict[str, pb.Refusal] = {}
+
+    @property
+    def _working(self) -> bool:
+        """Whether this phase asks for the step's own work."""
+        return self._phase in (masking.PHASE_UNSPECIFIED, masking.PHASE_INPUT)
+
+    @cached_property
+    def _brief_json(self) -> str:
+        return self.brief.model_dump_json()
+
+    def task(self, site: str) -> tuple[pb.Task, Tensors]:
+        """What to send to a site that is `owing`."""
+        task = pb.Task(ticket=pb.Ticket(run_id=self.run.id, stub=self.stub), brief=self._brief_json)
+        if self._masked:
+            contributors = self.asked if self._phase == masking.PHASE_UNMASK else ()
+            circle = masks.circles(self.members)[site]
+            task.masking.CopyFrom(self._keys.request(self._phase, site, circle, contributors))
+        step = self.brief.step
+        names = [job.model for job in jobs_of(step)] if self._working else []
+        if self._working and isinstance(step, Evaluate) and RISKS in self.checkpoint:
+            names.append(RISKS)
+        return task, {name: self.checkpoint[name] for name in names}
+
+    def heard(self, site: str) -> None:
+        """A site that had missed a deadline is back. It rejoins at the next step."""
+        if site in self.run.absent:
+            self._returned.add(site)
+
+    def expire(self, stub: str) -> None:
+        self.overdue |= stub == self.stub
+
+    def _awaits(self, site: str, ticket: pb.Ticket) -> bool:
+        return ticket.stub == self.stub and site in self.owing and not self.frozen
+
+    def refuse(self, site: str, refusal: pb.Refusal) -> None:
+        self.heard(site)
+        if self._awaits(site, refusal.ticket):
+            self.owing.remove(site)
+            self._refusals[site] = refusal
+
+    def answer(self, site: str, answer: pb.Answer, tensors: Tensors | InputError) -> str | None:
+        """Returns why the answer was refused, if it was."""
+        self.heard(site)
+        if not self._awaits(site, answer.ticket):
+            return None
+        try:
+            if isinstance(tensors, InputError):
+                raise tensors
+            if self._masked:
+                circle = masks.circles(self.members)[site]
+                unmasking.check_reply(self._phase, answer.masking, circle)
+            if self._working:
+                self._add(site, self._report(site, answer.report), tensors)
+        except InputError as error:
+            reason = f"its answer was refused: {error}"
+            self.refuse(site, pb.Refusal(ticket=answer.ticket, reason=reason))
+            return reason
+        self.owing.remove(site)
+        self._replies[site] = answer.masking
+        if len(self._replies) == len(self.asked):
+            self._exchange_keys()
+        return None
+
+    def _report(self, site: str, content: str) -> Report:
+        try:
+            report = Report.model_validate_json(content)
+        except ValidationError:
+            raise InputError("its report is malformed or not finite") from None
+        known, classes = self.run.flows.get(site, report.flow), len(self.run.study.classes)
+        if report.flow.training_rows != known.training_rows or not known.training_rows:
+            raise InputError("its training rows are not those that the run began with")
+        fit = report.calibration
+        if fit and not len(fit.intercepts) == len(fit.thresholds) == classes:
+            raise InputError("its calibration has the wrong shape")
+        return report
+
+    def _add(self, site: str, report: Report, tensors: Tensors) -> None:
+        terms = tensors.get(sums.TERMS)
+        length = sums.length(self._shapes)
+        if terms is None or len(tensors) > 1 or terms.shape != (length,):
+            raise InputError(f"its terms have the wrong shape; the step takes {length:,} values")
+        if terms.dtype != np.int64:
+            fault = "not in fixed point" if np.isfinite(terms).all() else "not finite"
+            raise InputError(f"its terms are {fault}")
+        if not self._masked:
+            parts = sums.split(terms, self._shapes)
+            sums.check(self.brief, self.checkpoint, parts, report.flow.training_rows, 1)
+        if self._total is None:
+            self._total = terms.copy()
+        else:
+            self._total += terms
+        self._reports[site] = report
+
+    def _exchange_keys(self) -> None:
+        if self._phase == masking.PHASE_CHANNEL:
+            self._keys = unmasking.Keys({s: r.channel for s, r in self._replies.items()})
+            self._open_phase()
+        elif self._phase == masking.PHASE_OFFER:
+            offers = {site: reply.offer for site, reply in self._replies.items()}
+            self._keys = unmasking.Keys(self._keys.channels, offers)
+            self._open_phase()
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the step is past its deadline with too few answers to go on."""
+        return self.overdue and len(self._replies) + len(self._refusals) < self.run.needed
+
+    def change(self) -> Change | None:
+        """What to commit now, if anything. It leaves the machine as it was."""
+        if self._phase == masking.PHASE_UNMASK and unmasking.can_unmask(
+            self.members, self._replies
+        ):
+            return self._close()
+        if self._refusals:
+            return self._after_refusals()
+        if self.owing and not self.overdue:
+            return None
+        if self.blocked:
+            # Sites that came back were not asked in this step. With them it may have a quorum.
+            return self._retry(set()) if self._returned else None
+        if self._phase == masking.PHASE_UNSPECIFIED:
+            return self._close()
+        if self._phase == masking.PHASE_INPUT and self._can_seal():
+            return self._seal()
+        return self._retry(self.owing | (set(self.members) - set(self.asked)))
+
+    def _can_seal(self) -> bool:
+        sites = self._reports.keys()
+        return unmasking.can_unmask(self.members, sites) and masks.connected(self.members, sites)
+
+    def _seal(self) -> Change:
+        seal = Seal(reports=dict(sorted(self._reports.items())), peers=self._keys.peers())
+        run = self.run.model_copy(update={"commits": self.run.commits + 1, "seal": seal})
+        return Change(run, masked_sum=self._total)
+
+    def _retry(self, missing: set[str]) -> Change:
+        change = Change.reopening(self.run)
+        self._mark_absent(change, missing)
+        return change
+
+    def _mark_absent(self, change: Change, missing: set[str]) -> None:
+        absent = (set(self.run.absent) | missing) - self._returned
+        change.run.absent = tuple(sorted(absent))
+        for site in sorted(missing):
+            change.tell("site", f"{site} missed the deadline; going on without it")
+        for site in sorted(self._returned):
+            change.tell("site", f"{site} is back")
+
+    def _after_refusals(self) -> Change | None:
+        final = {s: r.reason for s, r in sorted(self._refusals.items()) if not r.remedy}
+        if not final and self._attempts < _MAX_ATTEMPTS:
+            change = self._retry(set(self.members) - set(self.asked))
+            remedies = {refusal.remedy for refusal in self._refusals.values()}
+            change.run.salt += pb.REMEDY_NEW_RANDOMNESS in remedies
+            return change
+        final = final or {site: refusal.reason for site, refusal in sorted(self._refusals.items())}
+        run = self.run
+        least = run.study.federation.min_sites or len(run.roster)
+        if run.visitor or len(run.roster) - len(final) < least:
+            change = Change.reopening(run)
+            change.end("failed", "\n".join(f"{site}: {reason}" for site, reason in final.items()))
+            return change
+        if self.owing and not self.overdue:
+            return None  # others may refuse too, and each restart of the step costs them all
+        change = self._retry(set())
+        change.leave_out(final)
+        return change
+
+    def _close(self) -> Change:
+        assert self._total is not None
+        total, reports = self._total, dict(sorted(self._reports.items()))
+        if self._masked:
+            shares = {site: reply.shares for site, reply in self._replies.items()}
+            total = unmasking.unmask(total, self.members, reports, self._keys, shares)
+        parts = sums.split(total, self._shapes)
+        change = self._retry(set(self.members) - reports.keys())
+        try:
+            rows = sum(report.flow.training_rows for report in reports.values())
+            if self._masked:
+                sums.check(self.brief, self.checkpoint, parts, rows, len(reports))
+            with np.errstate(divide="raise", invalid="raise", over="raise"):
+                plan.absorb(change, self.checkpoint, plan.Outcome(parts, reports))
+        except (InputError, ValueError, ArithmeticError, IndexError) as error:
+            cause = error if isinstance(error, InputError) else "its values are inconsistent"
+            change = Change.reopening(self.run)
+            change.end("failed", f"The sum over {', '.join(reports)} was refused: {cause}.")
+        return change
+
+    def after(self, change: Change) -> "Machine | None":
+        """The machine that goes on from a committed change, unless the run has stopped."""
+        run = change.run
+        if run.status != "active":
+            return None
+        checkpoint = self.checkpoint if change.checkpoint is None else change.checkpoint
+        if run.seal:
+            machine = Machine(run, checkpoint, change.masked_sum)
+            machine._next_offers = {site: reply.offer for site, reply in self._replies.items()}
+            machine._returned, machine._attempts = self._returned, self._attempts
+            return machine
+        # Offers are made for one set of members, and a step without a sum leaves them unused.
+        offers = self._next_offers if self._masked else self._keys.offers
+        keys = unmasking.Keys(self._keys.channels, offers if run.members == self.members else {})
+        machine = Machine(run, checkpoint, keys=None if self._refusals else keys)
+        if self._refusals and run.members == self.members:
+            machine._attempts = self._attempts + 1
+        machine._returned = self._returned.intersection(run.absent)
+        return machine

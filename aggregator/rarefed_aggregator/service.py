@@ -1,0 +1,149 @@
+"""The aggregator as a process: HTTP is always up; gRPC and the runs only while it leads."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import structlog
+
+from rarefed_aggregator import gateway
+from rarefed_aggregator.access.authority import Authority
+from rarefed_aggregator.access.sites import Sites
+from rarefed_aggregator.access.tokens import Tokens
+from rarefed_aggregator.api.app import create_app
+from rarefed_aggregator.api.context import Leading, Seat
+from rarefed_aggregator.coordinator import Coordinator
+from rarefed_aggregator.store.database import Database, default_url
+from rarefed_aggregator.store.leadership import leading, sole_user
+from rarefed_aggregator.store.runs import RunStore
+from rarefed_shared.errors import InputError, RarefedError, UnavailableError
+from rarefed_shared.service import http
+from rarefed_shared.service.files import write_private
+from rarefed_shared.service.http import HttpOptions
+
+log = structlog.get_logger()
+
+_LOOPBACK = "127.0.0.1"
+_MIN_SECRET = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    state: Path
+    database: str | None = None
+    public_hosts: tuple[str, ...] = ()  # NAME or NAME:PORT, as sites dial them
+    grpc_host: str | None = None
+    grpc_port: int = 0
+    http: HttpOptions = field(default_factory=HttpOptions)
+    secret: str | None = field(default=None, repr=False)
+    admin_token: str | None = field(default=None, repr=False)
+    certificate_lifetime: timedelta = timedelta(days=365)
+
+    @property
+    def bind_host(self) -> str:
+        """With no public name, no site elsewhere could be invited, so nothing else is exposed."""
+        return self.grpc_host or ("0.0.0.0" if self.public_hosts else _LOOPBACK)
+
+
+def _join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _split(public_host: str) -> tuple[str, int | None]:
+    try:
+        parts = urlsplit("//" + public_host)
+        if parts.hostname and parts.netloc == public_host and not parts.username:
+            return parts.hostname.encode("idna").decode(), parts.port
+    except ValueError:
+        pass
+    raise InputError(f'--public-host takes NAME or NAME:PORT, not "{public_host}".')
+
+
+def _secret(options: Options) -> str:
+    file = options.state / "secret.key"
+    if options.secret is None and not file.exists():
+        write_private(file, secrets.token_urlsafe(32).encode())
+    return options.secret or file.read_text().strip()
+
+
+@contextlib.asynccontextmanager
+async def running(options: Options) -> AsyncIterator[tuple[Seat, asyncio.Task[None]]]:
+    """Starts the aggregator. Yields its seat, and a task that ends only in a fatal error."""
+    for name, value in (("SECRET", options.secret), ("ADMIN_TOKEN", options.admin_token)):
+        if value is not None and len(value) < _MIN_SECRET:
+            raise InputError(f"RAREFED_{name} needs at least {_MIN_SECRET} characters.")
+    public = [_split(host) for host in options.public_hosts or (_LOOPBACK,)]
+    options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database, seat = Database(options.database or default_url(options.state)), Seat()
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(database.engine.dispose)
+        stack.enter_context(sole_user(database))
+        listener = stack.enter_context(http.listen(options.http))
+        gateway.check_port(options.bind_host, options.grpc_port)
+        seat.url = await stack.enter_async_context(
+            http.serving(create_app(seat), listener, options.http, options.state)
+        )
+        task = asyncio.create_task(_keep_leading(options, public, database, seat))
+        try:
+            yield seat, task
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+
+async def serve(options: Options) -> None:
+    async with running(options) as (_, task):
+        await task
+
+
+async def _keep_leading(
+    options: Options, public: list[tuple[str, int | None]], database: Database, seat: Seat
+) -> None:
+    while True:
+        try:
+            seat.why_not = "This aggregator is standing by: another leads the database."
+            async with leading(database) as lost, asyncio.TaskGroup() as tasks:
+                await _lead(options, public, database, seat, tasks, lost)
+        except* UnavailableError as group:
+            seat.why_not = str(group.exceptions[0])
+            log.warning("not leading", cause=seat.why_not)
+        except* RarefedError as group:
+            raise group.exceptions[0] from None
+        await asyncio.sleep(1)
+
+
+async def _lead(
+    options: Options,
+    public: list[tuple[str, int | None]],
+    database: Database,
+    seat: Seat,
+    tasks: asyncio.TaskGroup,
+    lost: Callable[[], Awaitable[object]],
+) -> None:
+    authority = await asyncio.to_thread(Authority.stored, database, _secret(options))
+    tokens = Tokens(database)
+    await asyncio.to_thread(tokens.ensure_admin, options.state / "admin.token", options.admin_token)
+    sites = Sites(database, authority, options.certificate_lifetime)
+    coordinator = Coordinator(RunStore(database), sites, seat.monitoring, tasks)
+    await coordinator.resume_runs()
+    names = list(dict.fromkeys([*(host for host, _ in public), "localhost", _LOOPBACK]))
+    async with gateway.serving(
+        _join(options.bind_host, options.grpc_port),
+        names,
+        options.certificate_lifetime,
+        authority,
+        sites,
+        coordinator,
+    ) as port:
+        addresses = tuple(_join(host, stated or port) for host, stated in public)
+        seat.take(Leading(coordinator, sites, tokens, addresses))
+        log.info("aggregator ready", http=seat.url, grpc=list(addresses))
+        try:
+            await lost()
+        finally:
+            seat.leave()

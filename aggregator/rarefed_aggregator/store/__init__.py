@@ -1,0 +1,1 @@
+"""Everything the aggregator remembers, in SQLite or PostgreSQL."""

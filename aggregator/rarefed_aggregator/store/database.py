@@ -1,0 +1,122 @@
+"""Connections, transactions and migrations. Only the aggregator that leads can write."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from rarefed_aggregator.store import tables
+from rarefed_shared.errors import InputError, UnavailableError
+
+FORMAT = "1"  # the newest migration
+
+# PostgreSQL ends a session that is silent for this long, which frees a frozen leader's locks.
+SILENCE_SECONDS = 5
+
+_FENCE = sa.select(tables.leader.c.epoch).with_for_update(read=True)
+
+
+class DeposedError(UnavailableError):
+    """Another aggregator has taken over this database."""
+
+
+def default_url(state: Path) -> str:
+    return sa.URL.create("sqlite", database=str(state / "aggregator.db")).render_as_string()
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            parsed = sa.URL.create("unknown")
+        self.file: Path | None = None
+        self.epoch: int | None = None
+        if parsed.get_backend_name() == "sqlite" and parsed.database:
+            self.file = Path(parsed.database)
+            self.file.touch(mode=0o600)
+            self.engine = sa.create_engine(parsed, hide_parameters=True, max_overflow=-1)
+            sa.event.listen(self.engine, "connect", _durable_sqlite)
+        elif parsed.get_backend_name() in ("postgresql", "postgres"):
+            self.engine = sa.create_engine(
+                parsed.set(drivername="postgresql+psycopg"),
+                hide_parameters=True,
+                pool_pre_ping=True,
+                connect_args={
+                    "connect_timeout": SILENCE_SECONDS,
+                    "tcp_user_timeout": 2 * SILENCE_SECONDS * 1000,
+                    "keepalives_idle": SILENCE_SECONDS,
+                    "keepalives_interval": 1,
+                    "options": f"-c idle_in_transaction_session_timeout={SILENCE_SECONDS}s",
+                },
+            )
+        else:
+            raise InputError("--database takes postgresql://USER@HOST/NAME or sqlite:///FILE.")
+        # SQLite has one writer. Queueing here spares its sleeping busy handler.
+        self._turn = threading.Lock() if self.file else nullcontext()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (sa.exc.OperationalError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", "every connection is busy")).partition("\n")[0]
+            raise UnavailableError(f"The database is unavailable: {cause}") from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self._turn, self.reading() as connection:
+            if self.file:  # the driver would not begin until the first write, nor for DDL
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction. Its lock on the epoch holds off a takeover until it has ended."""
+        with self._transaction() as connection:
+            if connection.scalar(_FENCE) != self.epoch:
+                raise DeposedError("Another aggregator has taken over. Try again.")
+            yield connection
+
+    def take_over(self) -> None:
+        """Migrates if need be, and starts a new epoch in which no earlier leader can commit."""
+        with self._transaction() as connection:
+            _migrate(connection)
+            epoch = tables.leader.c.epoch
+            update = sa.update(tables.leader).values(epoch=epoch + 1).returning(epoch)
+            self.epoch = connection.scalar(update)
+
+
+def record(connection: sa.Connection, actor: str, action: str, subject: str) -> None:
+    """Adds to the audit log, in the transaction of the deed itself."""
+    entry = {"at": datetime.now(UTC), "actor": actor, "action": action, "subject": subject}
+    connection.execute(sa.insert(tables.audit), entry)
+
+
+def _durable_sqlite(connection: Any, _: object) -> None:
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _migrate(connection: sa.Connection) -> None:
+    found = None
+    if sa.inspect(connection).has_table("alembic_version"):
+        found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if found == FORMAT:
+        return
+    if found and int(found) > int(FORMAT):
+        raise InputError(
+            f"The database has format {found}, from a newer Rarefed. Upgrade this one."
+        )
+    from alembic import command, config  # slow to import, and seldom needed
+
+    settings = config.Config(attributes={"connection": connection})
+    scripts = str(Path(__file__).with_name("migrations")).replace("%", "%%")
+    settings.set_main_option("script_location", scripts)
+    command.upgrade(settings, FORMAT)

@@ -1,0 +1,164 @@
+"""Runs in the database. A change commits whole or not at all, and a run keeps one checkpoint."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import safetensors.numpy
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from rarefed_aggregator.run.state import Change, Run
+from rarefed_aggregator.store import tables
+from rarefed_aggregator.store.database import Database, record
+from rarefed_shared import views
+from rarefed_shared.errors import NotFoundError, UnavailableError
+from rarefed_shared.wire.fixed_point import Fixed
+from rarefed_shared.wire.frames import Tensors
+
+_CHECKPOINT, _MASKED_SUM, _MODEL = "checkpoint", "masked sum", "model"
+
+# A long run would otherwise keep two events for each of its rounds, which have their own table.
+_KEPT_EVENTS = 2_000
+
+_RUNS = tables.runs
+_ADVANCE = sa.update(_RUNS).where(
+    _RUNS.c.id == sa.bindparam("run"), _RUNS.c.commits == sa.bindparam("before")
+)
+_DROP_MASKED_SUM = sa.delete(tables.blobs).where(
+    tables.blobs.c.run_id == sa.bindparam("run"), tables.blobs.c.key == _MASKED_SUM
+)
+
+
+class Stored(NamedTuple):
+    run: Run
+    checkpoint: Tensors
+    masked_sum: Fixed | None
+
+
+class Deed(NamedTuple):
+    """Who asked for a change, for the audit log."""
+
+    actor: str
+    action: str
+
+
+class RunStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        dialect = sqlite if database.file else postgresql
+        self._put: dict[sa.Table, sa.Executable] = {}
+        for table in (tables.blobs, tables.rounds, tables.events):
+            insert = dialect.insert(table)
+            self._put[table] = insert.on_conflict_do_update(
+                index_elements=["run_id", "key"], set_={"content": insert.excluded.content}
+            )
+
+    def commit(self, change: Change, deed: Deed | None = None, key: str | None = None) -> None:
+        """`key` is the idempotency key of a run's first commit."""
+        run = change.run
+        columns = {
+            "status": run.status,
+            "round": run.round,
+            "rounds": run.rounds,
+            "commits": run.commits,
+            "state": run.model_dump_json(),
+        }
+        blobs = {}
+        if change.checkpoint is not None:
+            blobs[_CHECKPOINT] = safetensors.numpy.save(dict(change.checkpoint))
+        if change.masked_sum is not None:
+            blobs[_MASKED_SUM] = safetensors.numpy.save({_MASKED_SUM: change.masked_sum})
+        if change.model:
+            blobs[_MODEL] = change.model.archive()
+        contents: dict[sa.Table, dict[Any, Any]] = {
+            tables.blobs: blobs,
+            tables.rounds: {one.round: one.model_dump_json() for one in change.rounds},
+            tables.events: {one.id: one.model_dump_json() for one in change.events},
+        }
+        with self._database.writing() as connection:
+            if run.commits == 0:
+                first = {"id": run.id, "name": run.study.name, "created_at": run.created_at}
+                connection.execute(sa.insert(_RUNS), first | columns | {"idempotency_key": key})
+            elif not connection.execute(
+                _ADVANCE, {"run": run.id, "before": run.commits - 1} | columns
+            ).rowcount:
+                raise UnavailableError(f"Run {run.id} changed in the meantime. Try again.")
+            if run.masked and not run.seal:
+                connection.execute(_DROP_MASKED_SUM, {"run": run.id})
+            for table, items in contents.items():
+                if items:
+                    rows = [{"run_id": run.id, "key": k, "content": v} for k, v in items.items()]
+                    connection.execute(self._put[table], rows)
+            if any(event.id and event.id % _KEPT_EVENTS == 0 for event in change.events):
+                old = tables.events.c.key <= run.events - _KEPT_EVENTS
+                connection.execute(
+                    sa.delete(tables.events).where(tables.events.c.run_id == run.id, old)
+                )
+            if deed:
+                record(connection, deed.actor, deed.action, run.id)
+
+    def get(self, run_id: str) -> Run:
+        with self._database.reading() as connection:
+            state = connection.scalar(sa.select(_RUNS.c.state).where(_RUNS.c.id == run_id))
+        if state is None:
+            raise NotFoundError(f'There is no run "{run_id}". `rarefed runs list` shows them.')
+        return Run.model_validate_json(state)
+
+    def _blob(self, run_id: str, key: str) -> bytes | None:
+        blobs = tables.blobs.c
+        query = sa.select(blobs.content).where(blobs.run_id == run_id, blobs.key == key)
+        with self._database.reading() as connection:
+            content: bytes | None = connection.scalar(query)
+        return content
+
+    def load(self, run_id: str) -> Stored:
+        run = self.get(run_id)
+        checkpoint = self._blob(run_id, _CHECKPOINT)
+        masked = self._blob(run_id, _MASKED_SUM) if run.seal else None
+        return Stored(
+            run,
+            safetensors.numpy.load(checkpoint) if checkpoint else {},
+            safetensors.numpy.load(masked)[_MASKED_SUM] if masked else None,
+        )
+
+    def finished_model(self, run_id: str) -> bytes | None:
+        """The archive from when the run last finished."""
+        return self._blob(run_id, _MODEL)
+
+    def with_key(self, key: str) -> str | None:
+        with self._database.reading() as connection:
+            run_id: str | None = connection.scalar(
+                sa.select(_RUNS.c.id).where(_RUNS.c.idempotency_key == key)
+            )
+        return run_id
+
+    def active(self) -> Sequence[str]:
+        query = sa.select(_RUNS.c.id).where(_RUNS.c.status == "active").order_by(_RUNS.c.number)
+        with self._database.reading() as connection:
+            return connection.scalars(query).all()
+
+    def newest(self, before: int | None, limit: int) -> Sequence[sa.Row[Any]]:
+        columns = (column for column in _RUNS.c if column.name != "state")
+        query = sa.select(*columns).order_by(_RUNS.c.number.desc()).limit(limit)
+        with self._database.reading() as connection:
+            return connection.execute(
+                query.where(_RUNS.c.number < before) if before else query
+            ).all()
+
+    def _after(self, table: sa.Table, run_id: str, after: int, limit: int) -> Sequence[str]:
+        query = sa.select(table.c.content).where(table.c.run_id == run_id, table.c.key > after)
+        with self._database.reading() as connection:
+            return connection.scalars(query.order_by(table.c.key).limit(limit)).all()
+
+    def rounds(self, run_id: str, after: int, limit: int) -> list[views.Round]:
+        found = self._after(tables.rounds, run_id, after, limit)
+        return [views.Round.model_validate_json(content) for content in found]
+
+    def events(self, run_id: str, after: int) -> list[views.Event]:
+        found = self._after(tables.events, run_id, after, 2 * _KEPT_EVENTS)
+        return [views.Event.model_validate_json(content) for content in found]
+
+    def delete(self, run_id: str, actor: str) -> None:
+        with self._database.writing() as connection:
+            connection.execute(sa.delete(_RUNS).where(_RUNS.c.id == run_id))
+            record(connection, actor, "delete run", run_id)
