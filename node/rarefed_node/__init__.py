@@ -1,0 +1,1 @@
+"""The node: runs inside a hospital, next to its data."""

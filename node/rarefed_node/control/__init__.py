@@ -1,0 +1,1 @@
+"""What keeps the operator in control: approvals, ceilings and the ledger."""

@@ -1,0 +1,62 @@
+"""The operator's preflight: every problem of the site's data with a study, at once."""
+
+import numpy as np
+
+from rarefed_node import views
+from rarefed_node.control import limits
+from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.problems import Audience, DataError
+from rarefed_node.data.reading import Reading
+from rarefed_node.data.sources import SourceDownError
+from rarefed_node.site_file import SiteFile
+from rarefed_node.training.trainer import Trainer
+from rarefed_node.work import profile
+from rarefed_node.work.site import Site
+from rarefed_shared.study import Study, name_key
+
+
+def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
+    problems = list(limits.against_columns(file, study))
+    try:
+        cohort, found = Cohort.read(file, study)
+    except DataError as error:
+        return views.Check(ok=False, problems=[*problems, error.tell(audience)])
+    except SourceDownError as error:
+        return views.Check(ok=False, problems=[*problems, str(error)])
+    problems += [DataError(found.table.name, fault).tell(audience) for fault in found.faults]
+
+    used = {name_key(name) for name in (*study.features, study.target.column)}
+    warnings = [
+        f'The site file maps "{name}", which this study does not use.'
+        for name in file.columns
+        if name_key(name) not in used
+    ]
+    counts = np.bincount(cohort.labels, minlength=len(study.classes)).tolist()
+    class_counts = dict(zip(study.classes, counts, strict=True))
+    if len(cohort.labels):
+        problems += [f"The site: {one}" for one in limits.against_rows(file.policy, cohort)]
+        faulty = tuple(f'"{n}" is empty' for n in study.features if _has_fault(file, n, found))
+        flags = profile.flags(Site("", study, cohort, 1, Trainer()), {})
+        warnings += [flag for flag in flags if not flag.startswith(faulty)]
+        warnings += [f'No row is of class "{name}".' for name, n in class_counts.items() if not n]
+    return views.Check(
+        ok=not problems,
+        problems=problems,
+        warnings=warnings,
+        rows=len(cohort.labels),
+        without_outcome=cohort.without_outcome,
+        class_counts=class_counts,
+        columns=[
+            views.ColumnCheck(
+                name=name,
+                source=file.local_name(name),
+                gaps=int(np.isnan(values).sum()),
+                out_of_range=cohort.out_of_range.get(name, 0),
+            )
+            for name, values in cohort.columns.items()
+        ],
+    )
+
+
+def _has_fault(file: SiteFile, name: str, found: Reading) -> bool:
+    return any(fault.column == file.local_name(name) for fault in found.faults)

@@ -1,0 +1,53 @@
+"""The record of everything that the node has sent, and of its operator's decisions.
+
+An entry is durable before its message leaves. So after a crash the ledger may list a message that
+never arrived, but it never lacks one that did.
+"""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable, Mapping
+
+from rarefed_node import views
+from rarefed_node.control.store import now
+
+_INSERT = (
+    "INSERT INTO ledger (at, run_id, kind, masked, bytes, sha256, figures) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?)"
+)
+
+
+def record(
+    db: sqlite3.Connection,
+    run_id: str | None,
+    kind: str,
+    content: Iterable[memoryview],
+    figures: str = "{}",
+    masked: bool = False,
+) -> int:
+    """Returns the size. `figures` is JSON of what the aggregator can read in the content."""
+    digest, size = hashlib.sha256(), 0
+    for part in content:
+        digest.update(part)
+        size += part.nbytes
+    db.execute(_INSERT, (now(), run_id, kind, masked, size, digest.hexdigest(), figures))
+    return size
+
+
+def note(db: sqlite3.Connection, decision: str, details: Mapping[str, object]) -> None:
+    """An operator's decision. It sends nothing, so its size is 0."""
+    record(db, None, f"operator {decision}", (), json.dumps(details))
+
+
+def newest(
+    db: sqlite3.Connection, run_id: str | None, before: int, limit: int
+) -> list[views.LedgerEntry]:
+    of_run = "AND run_id = :run" if run_id else ""
+    rows = db.execute(
+        f"SELECT * FROM ledger WHERE id < :before {of_run} ORDER BY id DESC LIMIT :limit",
+        {"run": run_id, "before": before or 2**62, "limit": limit},
+    )
+    return [
+        views.LedgerEntry(**dict(row) | {"figures": json.loads(row["figures"])}) for row in rows
+    ]

@@ -1,0 +1,51 @@
+"""Whether two releases cover nearly the same patients, whose difference would expose a few."""
+
+import numpy as np
+
+from rarefed_node.data.cohort import Cohort, Hashes, Indices, hash_rows, mix, tell_apart
+from rarefed_node.data.split import Split, split
+from rarefed_shared.model.network import Doubles
+from rarefed_shared.study import Study, name_key
+
+
+def _comparable(study: Study, cohort: Cohort) -> dict[object, Doubles]:
+    """Columns by what they mean, so that two studies can be compared on those they share."""
+    columns: dict[object, Doubles] = {
+        (name_key(name), feature.levels): cohort.columns[name]
+        for name, feature in study.features.items()
+    }
+    target = (name_key(study.target.column), tuple(study.target.classes.values()))
+    return columns | {target: cohort.labels.astype(np.float64)}
+
+
+def _patients_apart(
+    hashes: list[Hashes], patients: list[Hashes | None], rows: tuple[Indices, Indices]
+) -> int:
+    ours, theirs = (tell_apart(one[part]) for one, part in zip(hashes, rows, strict=True))
+    only = rows[0][~np.isin(ours, theirs)], rows[1][~np.isin(theirs, ours)]
+    if patients[0] is None or patients[1] is None:
+        return max(map(len, only))  # an edited row is in both lists
+    return len(np.union1d(patients[0][only[0]], patients[1][only[1]]))
+
+
+def exposes(
+    study: Study, cohort: Cohort, ours: Split, old_study: Study, old: Cohort, min_cell: int
+) -> bool:
+    cohorts = (cohort, old)
+    columns = [_comparable(study, cohort), _comparable(old_study, old)]
+    shared = [key for key in columns[0] if key in columns[1]]
+    hashes = [
+        hash_rows((found[key] for key in shared), len(one.labels))
+        for found, one in zip(columns, cohorts, strict=True)
+    ]
+    patients = [one.patients for one in cohorts]
+    if cohort.patients is not None and old.patients is not None:
+        hashes = [mix(hashes[0] + cohort.patients), mix(hashes[1] + old.patients)]
+    pairs = [(np.arange(len(cohort.labels)), np.arange(len(old.labels)))]
+
+    # Rows that the shared columns cannot tell apart would match by chance across unrelated splits.
+    distinct = 2 * len(np.unique(hashes[0])) > len(hashes[0])
+    if distinct or (study.seed, study.features) == (old_study.seed, old_study.features):
+        theirs = split(old, old_study.test_fraction, old_study.seed)
+        pairs += [(ours.training, theirs.training), (ours.test, theirs.test)]
+    return any(0 < _patients_apart(hashes, patients, rows) < min_cell for rows in pairs)

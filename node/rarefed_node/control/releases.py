@@ -1,0 +1,79 @@
+"""The rows behind each run. From its first release a run stays on a snapshot of them."""
+
+import threading
+from pathlib import Path
+
+from rarefed_node.control import limits, overlap
+from rarefed_node.control.approvals import ID_LENGTH
+from rarefed_node.control.store import Store
+from rarefed_node.data.cohort import Cohort
+from rarefed_node.site_file import SiteFile
+from rarefed_node.training.trainer import Trainer
+from rarefed_node.work.site import Site
+from rarefed_shared.errors import ForbiddenError
+from rarefed_shared.study import Study
+
+
+class Releases:
+    def __init__(self, store: Store, folder: Path, stop: threading.Event) -> None:
+        self._store, self._folder, self._stop = store, folder, stop
+
+    def _path(self, snapshot: str) -> Path:
+        return self._folder / f"{snapshot}.safetensors"
+
+    def open(self, file: SiteFile, name: str, run_id: str, study: Study) -> tuple[Site, bool]:
+        """The run's rows, and whether they are already pinned."""
+        with self._store.transaction() as db:
+            row = db.execute("SELECT * FROM runs WHERE id = ?", (run_id,)).fetchone()
+        limits.refuse(limits.against_columns(file, study))
+        if row is None:
+            cohort = Cohort.load(file, study)
+            trainer = Trainer.within(file.device, file.policy.max_threads)
+        elif row["digest"] != study.digest():
+            raise ForbiddenError("the run's study has changed since it began.")
+        elif not self._path(row["snapshot"]).exists():
+            raise ForbiddenError(
+                "the snapshot of the run's rows has been deleted. Start a new run."
+            )
+        else:
+            cohort = Cohort.open(self._path(row["snapshot"]))
+            trainer = Trainer(row["device"], row["threads"])
+        limits.refuse(limits.against_rows(file.policy, cohort))
+        trainer.stop = self._stop
+        return Site(name, study, cohort, file.policy.min_cell, trainer), row is not None
+
+    def pin(self, run_id: str, site: Site) -> None:
+        """Called before anything about the rows is first sent."""
+        digest, snapshot = site.study.digest(), site.cohort.fingerprint()
+        with self._store.transaction() as db:
+            query = "SELECT allow_overlap FROM studies WHERE digest = ?"
+            (allowed,) = db.execute(query, (digest,)).fetchone()
+            earlier = db.execute(
+                "SELECT min(id), snapshot, study FROM runs JOIN studies USING (digest) "
+                "GROUP BY snapshot, study ->> 'seed', study ->> 'test_fraction'"
+            ).fetchall()
+        if site.min_cell > 1 and not allowed:
+            self._check(site, snapshot, earlier)
+        if not self._path(snapshot).exists():
+            site.cohort.save(self._path(snapshot))
+        with self._store.transaction() as db:
+            row = (run_id, digest, snapshot, site.trainer.device, site.trainer.threads)
+            db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", row)
+            db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
+
+    def _check(self, site: Site, snapshot: str, earlier: list[tuple[str, str, str]]) -> None:
+        study = site.study
+        past = [(run, shot, Study.model_validate_json(content)) for run, shot, content in earlier]
+        splitting = (snapshot, study.seed, study.test_fraction)
+        if any((shot, old.seed, old.test_fraction) == splitting for _, shot, old in past):
+            return  # exactly these rows have been released before, so nothing new is exposed
+        for run_id, shot, old_study in past:
+            if not self._path(shot).exists():
+                continue
+            old = site.cohort if shot == snapshot else Cohort.open(self._path(shot))
+            if overlap.exposes(study, site.cohort, site.split, old_study, old, site.min_cell):
+                raise ForbiddenError(
+                    f"its rows differ from those of run {run_id} by fewer than {site.min_cell} "
+                    "patients, whom the two results together would expose. Its operator can allow "
+                    f"it with `rarefed node approve {study.digest()[:ID_LENGTH]} --allow-overlap`."
+                )

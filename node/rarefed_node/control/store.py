@@ -1,0 +1,80 @@
+"""The node's durable state: one SQLite file, used through one connection."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from rarefed_shared.errors import InputError, UnavailableError
+
+# Script n takes the file from format n − 1 to format n, which SQLite keeps as its user_version.
+_MIGRATIONS = (
+    """
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    CREATE TABLE studies (
+        number INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, study TEXT NOT NULL,
+        first_seen TEXT NOT NULL, roster TEXT NOT NULL, masked INTEGER NOT NULL,
+        rounds_asked INTEGER NOT NULL, rounds_approved INTEGER NOT NULL DEFAULT 0,
+        approved_unmasked INTEGER NOT NULL DEFAULT 0, allow_overlap INTEGER NOT NULL DEFAULT 0,
+        rejection TEXT
+    );
+    CREATE TABLE runs (
+        id TEXT PRIMARY KEY, digest TEXT NOT NULL REFERENCES studies (digest),
+        snapshot TEXT NOT NULL, device TEXT NOT NULL, threads INTEGER NOT NULL
+    );
+    CREATE TABLE ledger (
+        id INTEGER PRIMARY KEY, at TEXT NOT NULL, run_id TEXT, kind TEXT NOT NULL,
+        masked INTEGER NOT NULL, bytes INTEGER NOT NULL, sha256 TEXT NOT NULL, figures TEXT NOT NULL
+    );
+    CREATE INDEX ledger_by_run ON ledger (run_id);
+    CREATE TABLE channels (run_id TEXT PRIMARY KEY, secret BLOB NOT NULL, channel BLOB NOT NULL);
+    CREATE TABLE offers (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, run_id TEXT NOT NULL, circle BLOB NOT NULL,
+        public_key BLOB NOT NULL, secrets BLOB NOT NULL, offer BLOB NOT NULL,
+        used_for BLOB, inputs BLOB, contributors BLOB
+    );
+    CREATE TABLE unmasked (inputs BLOB PRIMARY KEY, contributors BLOB NOT NULL) WITHOUT ROWID;
+    """,
+)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)
+        self._lock = threading.RLock()
+        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._db.row_factory = sqlite3.Row
+        try:
+            for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
+                self._db.execute(f"PRAGMA {pragma}")
+            (found,) = self._db.execute("PRAGMA user_version").fetchone()
+            if found > len(_MIGRATIONS):
+                raise InputError(f"{path} has format {found}, from a newer Rarefed. Upgrade.")
+            for number, script in enumerate(_MIGRATIONS[found:], found + 1):
+                self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"Cannot open {path}: {error}.") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """A transaction inside another is part of it."""
+        with self._lock:
+            if self._db.in_transaction:
+                yield self._db
+                return
+            try:
+                with self._db:
+                    self._db.execute("BEGIN")
+                    yield self._db
+            except sqlite3.OperationalError as error:
+                raise UnavailableError(f"The node cannot write its state: {error}.") from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()

@@ -1,0 +1,129 @@
+"""A site's rows for one study, as numbers. A snapshot of them keeps a run on the same data."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from rarefed_node.data import reading
+from rarefed_node.data.problems import Fault
+from rarefed_node.site_file import SiteFile
+from rarefed_shared.model.inputs import Columns
+from rarefed_shared.model.network import Doubles
+from rarefed_shared.service.files import replacing
+from rarefed_shared.study import Study
+
+Hashes = NDArray[np.uint64]
+Indices = NDArray[np.intp]
+
+_SNAPSHOT_FORMAT = "1"
+
+
+def mix(hashes: Hashes) -> Hashes:
+    """SplitMix64's finaliser. Splits rest on it, so it can never change."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
+    return hashes ^ (hashes >> np.uint64(31))
+
+
+def hash_rows(columns: Iterable[Doubles], rows: int) -> Hashes:
+    hashes = np.zeros(rows, np.uint64)
+    columns = list(columns)
+    for start in range(0, rows, 1 << 14):  # a block stays in the cache across the columns
+        block = hashes[start : start + (1 << 14)]
+        for column in columns:
+            # Every gap and both zeros must have one bit pattern.
+            block += (np.fmin(column[start : start + len(block)], 1e300) + 0.0).view(np.uint64)
+            block ^= block >> np.uint64(32)
+            block *= np.uint64(0x9E3779B97F4A7C15)
+    return mix(hashes)
+
+
+def tell_apart(hashes: Hashes) -> Hashes:
+    """Gives equal rows different hashes, by numbering the copies."""
+    order = np.argsort(hashes)
+    ranked = hashes[order]
+    first = np.append(True, ranked[1:] != ranked[:-1])[: len(ranked)]
+    places = np.arange(len(ranked))
+    copies = np.empty(len(ranked), np.uint64)
+    copies[order] = places - np.maximum.accumulate(places * first)
+    return mix(hashes + copies)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    columns: Columns
+    labels: Indices
+    patients: Hashes | None = None
+    without_outcome: int = 0
+    out_of_range: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, site: SiteFile, study: Study) -> tuple[Self, reading.Reading]:
+        """The cohort as far as it could be read, and the faults if there are any."""
+        target = study.target.column
+        ids = (site.patient_id,) if site.patient_id else ()
+        found = reading.read(site, {**study.features, target: study.target}, ids)
+        patients = reading.patients(found, *ids) if ids else None
+        columns = dict(found.columns)
+        labels = columns.pop(target)
+        known = ~np.isnan(labels)
+        if not known.any() and not found.faults:
+            found.faults.append(Fault("no row has an outcome", column=site.local_name(target)))
+        if not known.all():
+            columns = {name: values[known] for name, values in columns.items()}
+            patients = None if patients is None else patients[known]
+        left_out = len(known) - int(np.count_nonzero(known))
+        cohort = cls(columns, labels[known].astype(np.intp), patients, left_out, found.out_of_range)
+        return cohort, found
+
+    @classmethod
+    def load(cls, site: SiteFile, study: Study) -> Self:
+        cohort, found = cls.read(site, study)
+        found.require_sound()
+        return cohort
+
+    @cached_property
+    def contents(self) -> Hashes:
+        """A hash of each row's values."""
+        return hash_rows([*self.columns.values(), self.labels.astype(np.float64)], len(self.labels))
+
+    def _notes(self) -> dict[str, Any]:
+        return {
+            "names": list(self.columns),
+            "without_outcome": self.without_outcome,
+            "out_of_range": self.out_of_range,
+        }
+
+    def fingerprint(self) -> str:
+        """The same for the same rows in any order."""
+        rows = self.contents if self.patients is None else mix(self.contents + self.patients)
+        return hashlib.sha256(np.sort(rows).tobytes() + repr(self._notes()).encode()).hexdigest()
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, NDArray[Any]] = {str(i): c for i, c in enumerate(self.columns.values())}
+        arrays["labels"] = self.labels.astype(np.int16)
+        if self.patients is not None:
+            arrays["patients"] = self.patients
+        notes = {"format": _SNAPSHOT_FORMAT, "notes": json.dumps(self._notes())}
+        with replacing(path) as scratch:
+            try:
+                safetensors.numpy.save_file(arrays, scratch, notes)
+            except safetensors.SafetensorError as error:
+                raise OSError(str(error)) from None
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        with safetensors.safe_open(path, "numpy") as file:
+            notes = json.loads(file.metadata()["notes"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        columns = {name: arrays[str(i)] for i, name in enumerate(notes.pop("names"))}
+        return cls(columns, arrays["labels"].astype(np.intp), arrays.get("patients"), **notes)

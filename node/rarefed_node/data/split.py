@@ -1,0 +1,46 @@
+"""A site's training and test rows: stratified, whole patients, and blind to the order of rows.
+
+Patients are ranked by a hash of the seed and their identifier, or of their values where there is
+no identifier. Rows come out in that order too, so the first n of them are a random sample.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarefed_node.data.cohort import Cohort, Indices, mix, tell_apart
+from rarefed_shared.recipes import FOLDS
+
+
+@dataclass(frozen=True)
+class Split:
+    training: Indices
+    test: Indices
+    folds: Indices  # of each training row
+
+
+def split(cohort: Cohort, test_fraction: float, seed: int) -> Split:
+    labels = cohort.labels
+    who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
+    ranks = mix(who ^ mix(np.array([seed + 1], np.uint64)))
+    order = np.argsort(ranks) if cohort.patients is None else np.lexsort((cohort.contents, ranks))
+    first = np.append(True, ranks[order][1:] != ranks[order][:-1])
+    patient = np.cumsum(first) - 1
+
+    # A patient with several outcomes counts under the rarest of them.
+    rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
+    strata = np.minimum.reduceat(rarity[labels[order]], np.flatnonzero(first))
+
+    folds = np.full(len(strata), -1, np.intp)  # -1 marks a test patient
+    dealt = 0
+    for stratum in np.flatnonzero(np.bincount(strata)):
+        members = np.flatnonzero(strata == stratum)
+        held_out = min(int(test_fraction * len(members) + 0.5), len(members) - 1)
+        folds[members[held_out:]] = (dealt + np.arange(len(members) - held_out)) % FOLDS
+        dealt += len(members) - held_out
+    # Test patients are the first of their class, so training rows are ranked afresh: otherwise
+    # a short sample of them would be skewed toward whichever class ran out of test places first.
+    fold = folds[patient]
+    kept = np.flatnonzero(fold >= 0)
+    kept = kept[np.argsort(mix(ranks[order[kept]]), kind="stable")]
+    return Split(order[kept], order[fold < 0], fold[kept])

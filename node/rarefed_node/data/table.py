@@ -1,0 +1,73 @@
+"""A source's cells, before anything is made of them, and finding the header above them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rarefed_shared.study import name_key
+
+HEADER_SEARCH_ROWS = 100
+MAX_COLUMNS = 20_000
+
+Cells: TypeAlias = pa.ChunkedArray
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    header: Sequence[str]
+    columns: Sequence[Cells]
+    lines: NDArray[np.int64]  # where each row stands in the source, for messages
+    dot_may_group: bool = False  # whether "1.234" could be a thousand and more
+
+    def find(self, name: str) -> list[int]:
+        """The columns of this name. An exact match hides those that differ in case or spacing."""
+        exact = [place for place, found in enumerate(self.header) if found == name]
+        key = loose_key(name)
+        return exact or [i for i, found in enumerate(self.header) if loose_key(found) == key]
+
+    def without_empty_rows(self) -> "Table":
+        empty = np.arange(len(self.lines))
+        for column in self.columns:
+            if not len(empty):
+                return self
+            cells = column if len(empty) == len(column) else column.take(to_arrow(empty))
+            blank = pc.is_null(cells)
+            if pa.types.is_string(cells.type):
+                blank = pc.or_kleene(blank, pc.utf8_is_space(cells))
+            empty = empty[to_numpy(blank)]
+        if not len(empty):
+            return self
+        kept = np.delete(np.arange(len(self.lines)), empty)
+        columns = [column.take(to_arrow(kept)) for column in self.columns]
+        return Table(self.name, self.header, columns, self.lines[kept], self.dot_may_group)
+
+
+def loose_key(name: str) -> str:
+    return name_key(name.replace("_", " ").strip("\ufeff"))
+
+
+def header_score(row: Iterable[object], wanted: Collection[str]) -> int:
+    """How many of the `wanted` loose keys the row names."""
+    return len({loose_key(cell) for cell in row if isinstance(cell, str)}.intersection(wanted))
+
+
+def to_numpy(cells: Cells) -> NDArray[Any]:
+    return np.asarray(cells.to_numpy(zero_copy_only=False))
+
+
+def to_arrow(values: NDArray[np.generic]) -> pa.Array:
+    return pa.array(values)
+
+
+def from_objects(values: Sequence[object]) -> Cells:
+    """A spreadsheet's or a query's column, whose cells may each have a type of their own."""
+    cells = [None if value == "" else value for value in values]
+    if all(cell is None or type(cell) is float for cell in cells):
+        return pa.chunked_array([cells], pa.float64())
+    return pa.chunked_array([[None if c is None else str(c) for c in cells]], pa.string())

@@ -1,0 +1,147 @@
+"""Delimited text as people save it: any common separator and encoding, and notes on top."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from rarefed_node.data.problems import DataError, Fault
+from rarefed_node.data.table import HEADER_SEARCH_ROWS, MAX_COLUMNS, Table, header_score
+
+_SEPARATORS = ",;\t|"
+_HEAD_BYTES = 1 << 21
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    separator: str
+    line: int  # the last line that it takes up
+
+
+def read(name: str, data: bytes, wanted: Collection[str], encoding: str | None) -> Table:
+    data = _to_utf8(name, data, encoding)
+    lines = data[:_HEAD_BYTES].splitlines(keepends=True)[:HEADER_SEARCH_ROWS]
+    header = _find_header(name, lines, wanted)
+    if len(header.names) > MAX_COLUMNS:
+        raise DataError(name, Fault(f"it has more than {MAX_COLUMNS:,} columns"))
+    start = sum(map(len, lines[: header.line]))
+    if header.separator != ";" and header.names[-1].endswith(";"):
+        # A spreadsheet that expected semicolons has padded every line with them.
+        data, start = re.sub(rb"(?<!;);+(?=[\r\n]|\Z)", b"", data[start:]), 0
+        header.names[-1] = header.names[-1].rstrip(";")
+    body = memoryview(data)[start:]
+    table = _read_regular(body, header, data.count(b'"') if b'"' in data else 0)
+    if table is None:
+        table, numbers = _read_irregular(name, body, header)
+    else:
+        numbers = np.arange(table.num_rows) + header.line + 1
+    return Table(name, header.names, table.columns, numbers, header.separator != ",")
+
+
+def _to_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
+    if encoding is None:
+        match = charset_normalizer.from_bytes(
+            data,
+            cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"],
+            threshold=1,
+            preemptive_behaviour=False,
+        ).best()
+        encoding = match.encoding if match else "utf-8"
+    try:
+        data = data if encoding == "utf_8" else data.decode(encoding).encode()
+    except (UnicodeError, LookupError):
+        remedy = "If it is text, name its encoding in the site file, such as `encoding: cp1250`."
+        raise DataError(name, Fault(f"it cannot be read as {encoding} text", remedy)) from None
+    return data.removeprefix(b"\xef\xbb\xbf")
+
+
+def _rows(lines: Iterator[str], separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    for row in reader:
+        yield reader.line_num, row
+
+
+def _find_header(name: str, lines: list[bytes], wanted: Collection[str]) -> _Header:
+    """The first row that names the most wanted columns, under the separator that suits it best."""
+    best, best_rank = None, (0, 0)
+    for separator in _SEPARATORS:
+        try:
+            text = (line.decode(errors="replace") for line in lines)
+            for line, row in islice(_rows(text, separator, strict=False), HEADER_SEARCH_ROWS):
+                score = header_score((cell.rstrip(";") for cell in row), wanted)
+                rank = (score, sum(bool(cell.strip()) for cell in row))
+                if score and rank > best_rank:
+                    best, best_rank = _Header([cell.strip() for cell in row], separator, line), rank
+        except csv.Error:
+            continue  # under a wrong separator a whole line can exceed the field size limit
+    if best is None:
+        raise no_header(name, wanted, "It needs a header, and , ; tab or | between cells.")
+    return best
+
+
+def no_header(name: str, wanted: Collection[str], remedy: str) -> DataError:
+    names = ", ".join(sorted(wanted)[:10])
+    what = f"none of its first {HEADER_SEARCH_ROWS} rows names a needed column ({names})"
+    return DataError(name, Fault(what, remedy))
+
+
+def _read_regular(body: memoryview, header: _Header, quotes: int) -> pa.Table | None:
+    """The fast path, for a file in which every row has the header's width."""
+    if quotes % 2:  # Arrow would let an unclosed quote swallow the rows after it
+        return None
+    names = [str(place) for place in range(len(header.names))]
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                newlines_in_values=bool(quotes),
+                ignore_empty_lines=False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _read_irregular(
+    name: str, body: memoryview, header: _Header
+) -> tuple[pa.Table, np.typing.NDArray[np.int64]]:
+    """Forgives blank rows and empty cells past the last column. Other widths are faults."""
+    width = len(header.names)
+    named = max(place for place, cell in enumerate(header.names, 1) if cell)
+    rows, numbers, ragged, line = [], [], [], 0
+    text = io.TextIOWrapper(io.BytesIO(body), "utf-8", errors="replace", newline="")
+    try:
+        for line, row in _rows(text, header.separator, strict=True):
+            if not "".join(row).strip():
+                continue
+            if len(row) < named or "".join(row[width:]).strip():
+                ragged.append(header.line + line)
+            rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
+            numbers.append(header.line + line)
+    except csv.Error:
+        fault = Fault("a quotation mark is not closed", lines=[header.line + line + 1])
+        raise DataError(name, fault) from None
+    if ragged:
+        remedy = (
+            "Delete notes or totals under the table, name every column in the header, and quote "
+            "any cell that holds the separator, as a decimal comma may."
+        )
+        what = f"some rows do not have the header's {named} cells"
+        raise DataError(name, Fault(what, remedy, lines=ragged))
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    arrays = {str(place): pa.array(cells, pa.string()) for place, cells in enumerate(columns)}
+    return pa.table(arrays), np.array(numbers, np.int64)

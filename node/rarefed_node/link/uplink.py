@@ -1,0 +1,184 @@
+"""Dialling out: enrolment, the stream that is reopened for ever, and certificate renewal."""
+
+import asyncio
+import itertools
+import random
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import grpc
+import structlog
+
+from rarefed_node.control import ledger
+from rarefed_node.desk import Desk, Outbox
+from rarefed_node.home import Home
+from rarefed_node.link import identity as identities
+from rarefed_node.link.identity import Identity, dial, expiry
+from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
+from rarefed_shared import sums
+from rarefed_shared.errors import InputError, RarefedError, UnavailableError
+from rarefed_shared.wire import frames
+from rarefed_shared.wire.invitation import Invitation
+from rarefed_shared.wire.link import KEEPALIVE_SECONDS, PROTOCOL_VERSION
+
+log = structlog.get_logger()
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_REFUSED_PAUSE = 30.0  # when the aggregator answered, and said no
+_REFUSALS = (
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.ABORTED,
+)
+
+
+def _pauses() -> Iterator[float]:
+    """Jittered, so that sites that lost the link together do not come back together."""
+    pause = _FIRST_PAUSE
+    while True:
+        yield pause * random.uniform(0.5, 1)
+        pause = min(pause * 1.6, _LONGEST_PAUSE)
+
+
+class Uplink:
+    def __init__(
+        self, home: Home, desk: Desk, addresses: tuple[str, ...], proxy: str | None
+    ) -> None:
+        self._home, self._desk, self._addresses, self._proxy = home, desk, addresses, proxy
+        self.identity = Identity.load(home.state)
+        self.connected = False
+        self.state = "starting"
+        self._address = ""
+        home.monitoring.connected.set_function(lambda: self.connected)
+
+    def enrolled(self) -> Identity:
+        assert self.identity
+        return self.identity
+
+    def _note(self, state: str) -> None:
+        if state != self.state:
+            self.state = state
+            (log.info if self.connected else log.warning)("link", state=state)
+
+    def _down(self, address: str, error: grpc.aio.AioRpcError) -> None:
+        if error.code() in _REFUSALS:
+            self._note(f"refused: {error.details()}")
+        elif not self.state.startswith("cannot reach"):
+            self._note(f"cannot reach {address}. `rarefed node doctor` finds the cause.")
+
+    async def enrol(self, invitation: Invitation) -> None:
+        """Waits for an aggregator that is down, but fails on one that says no."""
+        key, signing_request = identities.enrolment_key(self._home.state)
+        request = pb.EnrolRequest(
+            protocol_version=PROTOCOL_VERSION, signing_request=signing_request
+        )
+        with self._home.store.transaction() as db:
+            ledger.record(db, None, "enrolment", [memoryview(signing_request)])
+        addresses = itertools.cycle(self._addresses or invitation.addresses)
+        for address, pause in zip(addresses, _pauses(), strict=False):
+            if expiry(invitation) < datetime.now(UTC):
+                raise InputError(
+                    f"The invitation expired at {expiry(invitation):%Y-%m-%d %H:%M} UTC. Ask the "
+                    "coordinator for a new one, or correct this machine's clock."
+                )
+            try:
+                async with dial(invitation, address, self._proxy) as channel:
+                    stub = FederationServiceStub(channel)
+                    response = await stub.Enrol(request, timeout=KEEPALIVE_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                details = error.details() or ""
+                if error.code() in _REFUSALS:
+                    raise InputError(details) from None
+                if "CERTIFICATE_VERIFY_FAILED" in details or "verification" in details:
+                    raise InputError(
+                        f"The certificate at {address} is not from the aggregator that made this "
+                        "invitation, or not for that name. `rarefed node doctor` says more."
+                    ) from None
+                self._down(address, error)
+                await asyncio.sleep(pause)
+            else:
+                self.identity = Identity.issued(
+                    self._home.state, invitation, key, response.certificate
+                )
+                log.info("enrolled", site=invitation.site)
+                return
+
+    async def attend(self) -> None:
+        pauses, addresses = _pauses(), self._addresses or self.enrolled().addresses
+        for attempt, address in enumerate(itertools.cycle(addresses), 1):
+            refused = False
+            try:
+                async with dial(self.enrolled(), address, self._proxy) as channel:
+                    self._address = address
+                    await self._stream(channel)
+            except grpc.aio.AioRpcError as error:
+                refused = error.code() in _REFUSALS
+                self._down(address, error)
+            except (TimeoutError, asyncio.InvalidStateError, RarefedError):
+                self._note(f"cannot reach {address}: it does not answer as an aggregator.")
+            if self.connected:
+                self.connected, pauses = False, _pauses()
+                log.warning("link lost")
+            if refused or attempt % len(addresses) == 0:
+                await asyncio.sleep(_REFUSED_PAUSE if refused else next(pauses))
+
+    async def _stream(self, channel: grpc.aio.Channel) -> None:
+        call = FederationServiceStub(channel).Attend()
+        outbox: Outbox = asyncio.Queue()
+
+        async def send() -> None:
+            await call.write(pb.NodeFrame(hello=pb.Hello(protocol_version=PROTOCOL_VERSION)))
+            while True:
+                reply = await outbox.get()
+                for frame in frames.to_frames(reply.frame, reply.tensors):
+                    await call.write(frame)
+                del reply
+
+        sender = asyncio.create_task(send())
+        try:
+            async with asyncio.timeout(KEEPALIVE_SECONDS) as greeting:
+                async for head, tensors in frames.messages(call, lambda _: sums.MAX_BYTES):
+                    if isinstance(tensors, InputError):
+                        raise tensors
+                    match head.WhichOneof("subject"):
+                        case "welcome":
+                            greeting.reschedule(None)
+                            self.connected = True
+                            self._note(f"connected to {self._address}")
+                            self._desk.keep_only(set(head.welcome.run_ids))
+                        case "task":
+                            self._desk.take(head.task, tensors, outbox)
+                        case "withdrawal":
+                            self._desk.withdraw(head.withdrawal.run_id)
+                    del head, tensors
+        except asyncio.CancelledError:
+            # gRPC also reports a call that it cancelled itself in this way.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+        finally:
+            sender.cancel()
+            await asyncio.gather(sender, return_exceptions=True)
+
+    async def renew(self) -> None:
+        """The open stream keeps its old certificate; the next one is dialled with the new."""
+        pauses = _pauses()
+        while True:
+            identity = self.enrolled()
+            self._home.monitoring.certificate_expiry.set(expiry(identity).timestamp())
+            due = (identity.renew_at - datetime.now(UTC)).total_seconds()
+            if due > 0 or not self.connected:
+                await asyncio.sleep(min(due, 3600) if due > 0 else next(pauses))
+                continue
+            try:
+                async with dial(identity, self._address, self._proxy) as channel:
+                    stub = FederationServiceStub(channel)
+                    response = await stub.Renew(pb.RenewRequest(), timeout=KEEPALIVE_SECONDS)
+                self.identity = Identity.issued(
+                    self._home.state, identity, identity.key, response.certificate
+                )
+                log.info("certificate renewed")
+            except (grpc.aio.AioRpcError, OSError, UnavailableError):
+                log.warning("certificate not renewed yet")
+                await asyncio.sleep(_LONGEST_PAUSE + next(pauses))

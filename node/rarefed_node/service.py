@@ -1,0 +1,88 @@
+"""The node as a process: its own API, its link and its worker."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import structlog
+
+from rarefed_node import site_file
+from rarefed_node.api import create_app
+from rarefed_node.desk import Desk
+from rarefed_node.home import Home
+from rarefed_node.link.uplink import Uplink
+from rarefed_node.responder import Responder
+from rarefed_node.training.trainer import Trainer
+from rarefed_shared.errors import InputError, RarefedError
+from rarefed_shared.service import http
+from rarefed_shared.service.files import exclusive
+from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.wire.invitation import Invitation
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Options:
+    site_file: Path
+    state: Path
+    join: str | None = field(default=None, repr=False)
+    addresses: tuple[str, ...] = ()  # in place of the invitation's
+    proxy: str | None = field(default=None, repr=False)
+    http: HttpOptions | None = field(default_factory=HttpOptions)  # None: no API
+
+
+@contextlib.asynccontextmanager
+async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
+    """Starts the node. Yields a task that ends only in a fatal error."""
+    source = site_file.load(options.site_file).source
+    if isinstance(source, Path) and not source.is_file():
+        raise InputError(f"The site's source {source} does not exist.")
+    options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(exclusive(options.state / "node.lock", "node"))
+        home = Home(options.site_file, options.state)
+        stack.callback(home.store.close)
+        desk = Desk(Responder(home))
+        uplink = Uplink(home, desk, options.addresses, options.proxy)
+        if not (uplink.identity or options.join):
+            raise InputError("This node has not joined yet. Give its invitation with --join TOKEN.")
+        invitation = None if uplink.identity else Invitation.from_token(options.join or "")
+        ready = asyncio.Event()
+        if options.http:
+            starting = "The node is enrolling or compiling its engine."
+            app = create_app(home, desk, uplink, lambda: None if ready.is_set() else starting)
+            listener = stack.enter_context(http.listen(options.http))
+            url = await stack.enter_async_context(
+                http.serving(app, listener, options.http, options.state)
+            )
+            log.info("node listening", http=url)
+        task = asyncio.create_task(_work(home, desk, uplink, invitation, ready))
+        try:
+            yield task
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+
+async def _work(
+    home: Home, desk: Desk, uplink: Uplink, invitation: Invitation | None, ready: asyncio.Event
+) -> None:
+    if invitation:
+        await uplink.enrol(invitation)
+    await asyncio.to_thread(Trainer(home.site_file().device).warm_up)
+    ready.set()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(desk.serve(uplink.enrolled))
+            tasks.create_task(uplink.attend())
+            tasks.create_task(uplink.renew())
+    except* RarefedError as group:
+        raise group.exceptions[0] from None
+
+
+async def serve(options: Options) -> None:
+    async with running(options) as task:
+        await task

@@ -1,0 +1,1 @@
+"""Local training: batches, and the two engines that take steps on them."""

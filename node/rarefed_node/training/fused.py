@@ -1,0 +1,157 @@
+"""The fused engine: many steps of the torch engine's arithmetic in one call, without the GIL."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefed_shared.model.network import Floats, Network
+from rarefed_shared.training import Settings
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # torch's defaults
+
+# Dead units decay their moments and weights toward zero, and denormals are a hundredfold slower.
+_TINY = np.float32(1e-18)
+_TINY_SQUARE = np.float32(1e-34)
+_ZERO = np.float32(0)
+
+
+def _compiled(function: F) -> F:
+    # Not full fast-math: a NaN must survive, so that a diverged model is noticed.
+    flags = {"contract", "reassoc", "nsz", "arcp", "afn"}
+    return cast(
+        F, numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function)
+    )
+
+
+@_compiled
+def _adam(
+    w: Floats, g: Floats, m: Floats, v: Floats, keep: np.float32, rate: np.float32, eps: np.float32
+) -> None:
+    for i in range(len(w)):
+        first = np.float32(_BETA1) * m[i] + np.float32(1 - _BETA1) * g[i]
+        second = np.float32(_BETA2) * v[i] + np.float32(1 - _BETA2) * g[i] * g[i]
+        m[i] = first = _ZERO if abs(first) < _TINY else first
+        v[i] = second = _TINY_SQUARE if second < _TINY_SQUARE else second
+        weight = keep * w[i] - rate * first / (np.sqrt(second) + eps)
+        w[i] = _ZERO if abs(weight) < _TINY else weight
+
+
+@_compiled
+def _cross_entropy(scores: Floats, bias: Floats, targets: Floats, delta: Floats) -> float:
+    """The batch's mean loss. Leaves its gradient with respect to the scores in `delta`."""
+    batch, classes = scores.shape
+    loss = 0.0
+    for row in range(batch):
+        top = scores[row, 0] + bias[0]
+        for k in range(1, classes):
+            top = max(top, scores[row, k] + bias[k])
+        total = mass = _ZERO
+        for k in range(classes):
+            shifted = scores[row, k] + bias[k] - top
+            delta[row, k] = np.exp(shifted) if shifted > -25 else _ZERO
+            total += delta[row, k]
+            mass += targets[row, k]
+            loss -= targets[row, k] * shifted
+        loss += mass * np.log(total)
+        for k in range(classes):
+            delta[row, k] = (delta[row, k] * mass / total - targets[row, k]) / np.float32(batch)
+    return float(loss / batch)
+
+
+@_compiled
+def _steps(
+    state: Floats,
+    anchor: Floats,
+    widths: NDArray[np.int64],
+    inputs: Floats,
+    targets: Floats,
+    done: int,
+    learning_rate: float,
+    decay: float,
+    mu: float,
+) -> float:
+    w, g, m, v = state[0], state[1], state[2], state[3]
+    batch, layers = inputs.shape[1], len(widths) - 1
+    decayed = 0
+    for layer in range(layers):
+        decayed += widths[layer] * widths[layer + 1]
+    matrices = []
+    matrix_grads = []
+    biases = []
+    bias_grads = []
+    outputs = []
+    deltas = []
+    at, bias_at = 0, decayed
+    for layer in range(layers):
+        a, b = widths[layer], widths[layer + 1]
+        matrices.append(w[at : at + a * b].reshape(a, b))
+        matrix_grads.append(g[at : at + a * b].reshape(a, b))
+        biases.append(w[bias_at : bias_at + b])
+        bias_grads.append(g[bias_at : bias_at + b])
+        outputs.append(np.empty((batch, b), np.float32))
+        deltas.append(np.empty((batch, b), np.float32))
+        at, bias_at = at + a * b, bias_at + b
+
+    loss = 0.0
+    for step in range(len(inputs)):
+        for layer in range(layers):
+            out, bias = outputs[layer], biases[layer]
+            np.dot(outputs[layer - 1] if layer else inputs[step], matrices[layer], out)
+            if layer < layers - 1:
+                for row in range(batch):
+                    for j in range(len(bias)):
+                        value = out[row, j] + bias[j]
+                        out[row, j] = _ZERO if value < 0 else value
+        loss += _cross_entropy(outputs[-1], biases[-1], targets[step], deltas[-1])
+
+        for layer in range(layers - 1, -1, -1):
+            delta, out, bias_grad = deltas[layer], outputs[layer], bias_grads[layer]
+            bias_grad[:] = 0
+            for row in range(batch):
+                if layer < layers - 1:
+                    for j in range(len(bias_grad)):
+                        delta[row, j] = delta[row, j] if out[row, j] > 0 else _ZERO
+                for j in range(len(bias_grad)):
+                    bias_grad[j] += delta[row, j]
+            np.dot((outputs[layer - 1] if layer else inputs[step]).T, delta, matrix_grads[layer])
+            if layer:
+                np.dot(delta, matrices[layer].T, deltas[layer - 1])
+
+        if mu:
+            for i in range(len(w)):
+                g[i] += np.float32(mu) * (w[i] - anchor[i])
+        root = np.sqrt(1 - _BETA2 ** (done + step + 1))
+        rate = np.float32(learning_rate * root / (1 - _BETA1 ** (done + step + 1)))
+        eps, keep = np.float32(_EPSILON * root), np.float32(1 - learning_rate * decay)
+        _adam(w[:decayed], g[:decayed], m[:decayed], v[:decayed], keep, rate, eps)
+        _adam(w[decayed:], g[decayed:], m[decayed:], v[decayed:], np.float32(1), rate, eps)
+    return loss
+
+
+class FusedEngine:
+    def __init__(self, network: Network, weights: Floats, settings: Settings) -> None:
+        self._settings = settings
+        self._widths = np.array(network.widths, np.int64)
+        self._state = np.zeros((4, len(weights)), np.float32)  # weights, gradient, Adam's moments
+        self._state[0] = weights
+        self._mu = settings.proximal_mu if settings.strategy == "fedprox" else 0.0
+        self._anchor = np.array(weights if self._mu else (), np.float32)
+        self._done = 0
+
+    def run(self, inputs: Floats, targets: Floats) -> float:
+        rate, decay = float(self._settings.learning_rate), float(self._settings.weight_decay)
+        mu = float(self._mu)
+        loss = _steps(
+            self._state, self._anchor, self._widths, inputs, targets, self._done, rate, decay, mu
+        )
+        self._done += len(inputs)
+        return loss
+
+    def weights(self) -> Floats:
+        weights: Floats = self._state[0]
+        return weights

@@ -1,0 +1,98 @@
+"""One round of local training, on the engine that a fixed rule picks."""
+
+import os
+import threading
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+import threadpoolctl
+
+from rarefed_node.training import batches
+from rarefed_node.training.batches import Pool
+from rarefed_shared.errors import InputError
+from rarefed_shared.model.network import Floats, Network
+from rarefed_shared.training import Settings
+
+_THREADED_STEP = 20_000_000  # multiply-adds in a batch, from which more threads pay
+_BLOCK_WORK = 5_000_000_000  # multiply-adds between two looks at the stop flag
+
+
+class Engine(Protocol):
+    def run(self, inputs: Floats, targets: Floats) -> float:
+        """Takes a step on each batch, and returns the sum of their losses."""
+
+    def weights(self) -> Floats: ...
+
+
+class StoppedError(Exception):
+    """The task was withdrawn, or the node is stopping."""
+
+
+@cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    import scipy.linalg.cython_blas  # noqa: F401  # numba's BLAS must be loaded to be found
+
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    blas.limit(limits=1)  # small products are slower on several threads
+    return blas
+
+
+@dataclass
+class Trainer:
+    device: str = "cpu"
+    threads: int = 1
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def within(cls, device: str, max_threads: int) -> "Trainer":
+        return cls(device, min(max_threads, os.cpu_count() or 1))
+
+    def engine(self, network: Network, weights: Floats, settings: Settings) -> Engine:
+        if self.device == "cpu":
+            from rarefed_node.training.fused import FusedEngine
+
+            return FusedEngine(network, weights, settings)
+        from rarefed_node.training.reference import TorchEngine
+
+        return TorchEngine(network, weights, settings, self.device)
+
+    def train(
+        self,
+        network: Network,
+        weights: Floats,
+        settings: Settings,
+        inputs: Floats,
+        pool: Pool,
+        seed: int,
+        rounds: int = 1,
+    ) -> tuple[Floats, float]:
+        """The trained weights and the mean loss. Adam starts afresh, as it does in each round."""
+        steps, work = rounds * settings.steps(len(pool.rows)), network.size * settings.batch_size
+        engine, loss = self.engine(network, weights, settings), 0.0
+        random = np.random.default_rng(seed)
+        threaded = self.threads > 1 and work >= _THREADED_STEP
+        with _blas().limit(limits=self.threads) if threaded else nullcontext():
+            for block in batches.blocks(inputs, pool, settings, steps, random, _BLOCK_WORK // work):
+                if self.stop.is_set():
+                    raise StoppedError
+                loss += engine.run(*block)
+        trained = engine.weights()
+        if not (np.isfinite(loss) and np.isfinite(trained).all()):
+            raise InputError(
+                "training diverged to values that are not finite. Lower learning_rate."
+            )
+        return trained, max(loss / steps, 0)
+
+    def warm_up(self) -> None:
+        """Compiles the engine or loads it from the disk cache, and proves that the device works."""
+        _blas()
+        network, settings = Network((2, 2, 2)), Settings(local_steps=1, batch_size=2)
+        pool = Pool(np.arange(2), np.arange(2), 2)
+        try:
+            self.train(network, network.initial(0), settings, np.eye(2, dtype=np.float32), pool, 0)
+        except (RuntimeError, AssertionError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"The device {self.device} cannot be used: {cause}") from None

@@ -1,0 +1,110 @@
+"""The bodies of the node's own REST API."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rarefed_shared.documents import Document
+from rarefed_shared.study import Study, Text
+from rarefed_shared.training import MAX_ROUNDS
+from rarefed_shared.views import View
+
+
+class Work(View):
+    run_id: str
+    study: str
+    step: str
+    state: str = Field(description="Queued, working, or why it is held.")
+
+
+class Status(View):
+    site: str | None = Field(description="Null until the node has enrolled.")
+    connected: bool
+    link: str = Field(description="The state of the link, or why it is down.")
+    paused: bool
+    device: str
+    certificate_expires_at: datetime | None
+    work: list[Work]
+
+
+class AskedStudy(View):
+    id: str = Field(description="The start of the digest of the study's exact content.")
+    state: Literal["pending", "approved", "rejected"]
+    first_seen: datetime
+    sites: list[str]
+    masked: bool
+    rounds_asked: int
+    rounds_approved: int
+    rejection: str | None
+    summary: list[str] = Field(description="The study in plain words.")
+    study: Study
+
+
+class Approval(Document):
+    rounds: int | None = Field(
+        None, ge=1, le=MAX_ROUNDS, description="Allow up to this many. Default: those asked for."
+    )
+    allow_overlap: bool = Field(
+        False, description="Allow one release over nearly the same rows as an earlier one."
+    )
+
+
+class Rejection(Document):
+    reason: Text = Field(description="Sent to the coordinator.")
+
+
+class LedgerEntry(View):
+    id: int
+    at: datetime
+    run_id: str | None
+    kind: str
+    masked: bool
+    bytes: int
+    sha256: str
+    figures: dict[str, Any] = Field(description="All that the aggregator can read of the message.")
+
+
+class ColumnCheck(View):
+    name: str
+    source: str | None = Field(description="Its name in the source. Null if it is absent.")
+    gaps: int
+    out_of_range: int
+
+
+class Check(View):
+    ok: bool
+    problems: list[str]
+    warnings: list[str] = []
+    rows: int = 0
+    without_outcome: int = 0
+    class_counts: dict[str, int] = {}
+    columns: list[ColumnCheck] = []
+
+
+class ReceivedModel(View):
+    run_id: str
+    study: str
+    round: int
+    sha256: str
+    received_at: datetime
+
+
+Patient = dict[str, float | bool | str | None]
+
+
+class PredictRequest(Document):
+    run_id: str | None = Field(None, description="May be left out while the node has one model.")
+    patient: Patient | None = Field(None, description="In the site's own names, codes and units.")
+    patients: list[Patient] | None = Field(None, max_length=100_000)
+
+
+class Prediction(View):
+    risk: float | None = Field(description="Of the event. Null beyond two classes.")
+    risks: dict[str, float]
+    label: str
+
+
+class Predictions(View):
+    run_id: str
+    predictions: list[Prediction]

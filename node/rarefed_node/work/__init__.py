@@ -1,0 +1,1 @@
+"""A site's answer to each kind of step, as its disclosure policy allows."""

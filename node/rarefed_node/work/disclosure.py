@@ -1,0 +1,76 @@
+"""Making counts and sums safe to leave a site. A cell of 1 to `min_cell` − 1 patients is small.
+
+Sums over sites can be differenced even when masked, so all of this applies to them too.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rarefed_shared.model.calibration import RISK_BINS, histogram
+from rarefed_shared.model.network import Doubles
+from rarefed_shared.stats.moments import Moments
+from rarefed_shared.wire.fixed_point import Fixed
+
+
+def small(counts: ArrayLike, min_cell: int) -> bool:
+    counts = np.asarray(counts)
+    return bool(((counts > 0) & (counts < min_cell)).any())
+
+
+def withheld(min_cell: int) -> str:
+    return f"withheld: it would reveal a count of fewer than {min_cell} patients"
+
+
+def blur(counts: Fixed, min_cell: int) -> Fixed:
+    """Counts with the same total, in which every small one reads the same whatever it was."""
+    if not small(counts, min_cell):
+        return counts
+    blurred = np.where((counts > 0) & (counts < min_cell), min_cell // 2, counts)
+    largest = counts.argmax()
+    blurred[largest] += counts.sum() - blurred.sum()
+    if min(counts[largest], blurred[largest]) < min_cell:  # no cell can hide the difference
+        used = np.flatnonzero(counts)
+        blurred[used] = (counts.sum() + np.arange(len(used))) // len(used)
+    return blurred
+
+
+def merged_histogram(log_odds: Doubles, rows: int, min_cell: int) -> Fixed:
+    """A histogram of `rows` rows, in which neighbours in risk share a bin, `min_cell` at a time.
+
+    Too few for even one such group stand at their mean, rounded to a whole unit of log-odds.
+    """
+    if not rows:
+        return np.zeros(RISK_BINS, np.int64)
+    if min_cell <= 1:
+        return histogram(log_odds)
+    if min(len(log_odds), rows) < min_cell:
+        return histogram(np.full(rows, log_odds.mean().round()))
+    ranked = np.sort(log_odds)
+    groups = min(len(ranked), rows) // min_cell
+    edges = np.arange(groups + 1) * len(ranked) // groups
+    means = np.add.reduceat(ranked, edges[:-1]) / np.diff(edges)
+    return histogram(np.repeat(means, np.diff(np.arange(groups + 1) * rows // groups)))
+
+
+def number_moments(values: Doubles, min_cell: int) -> Moments:
+    gaps = np.isnan(values)
+    seen = values[~gaps] if gaps.any() else values
+    if len(seen) < max(min_cell, 1):
+        return Moments()
+    rows = len(values) if len(values) - len(seen) < min_cell else len(seen)
+    # If all but a few values are one value, the sum would be those few patients' own.
+    usual = float(np.sort(seen[: 2 * min_cell + 1])[min(len(seen), 2 * min_cell + 1) // 2])
+    if np.count_nonzero(seen != usual) < max(min_cell, 1):
+        return Moments(rows, usual, 0)
+    return Moments(rows, float(seen.mean()), float(seen.var()))
+
+
+def level_counts(values: Doubles, levels: int, min_cell: int) -> Fixed:
+    """Rows at each level of a boolean or a category. Small cells join the largest level."""
+    counts = np.bincount(np.fmin(values, levels).astype(np.intp), minlength=levels + 1)
+    largest = counts[:levels].argmax()  # the last cell holds the gaps
+    if counts[largest] < min_cell:
+        return np.zeros(levels, np.int64)
+    merged = np.where(counts < min_cell, 0, counts)
+    merged[largest] += counts.sum() - merged.sum()
+    return merged[:levels]
