@@ -1,0 +1,3 @@
+from rarefed.commands.main import main
+
+main()

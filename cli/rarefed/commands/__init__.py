@@ -1,0 +1,1 @@
+"""The `rarefed` command. Numeric libraries load only inside commands that need them."""

@@ -1,0 +1,117 @@
+"""Results on standard output and progress on standard error. Users' text is never markup."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from rarefed_shared import views
+
+M = TypeVar("M", bound="BaseModel")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M}"
+    return "–" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, which are never cut short and so survive a pipe or a narrow terminal."""
+    from rich.cells import cell_len
+
+    rows = list(rows)
+    right = [
+        all(not isinstance(row[i], str | datetime) for row in rows) for i in range(len(header))
+    ]
+    lines = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        pads = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
+        cells = (p + t if r else t + p for t, p, r in zip(line, pads, right, strict=True))
+        print("  ".join(cells).rstrip())
+
+
+def listing(items: Iterable[M], as_json: bool, **columns: Callable[[M], object]) -> None:
+    if as_json:
+        print("[" + ",\n".join(item.model_dump_json() for item in items) + "]")
+    else:
+        header = [name.replace("_", " ") for name in columns]
+        table(header, ([column(item) for column in columns.values()] for item in items))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[["views.Event"], None]]:
+    """A live bar on a terminal; elsewhere, a line for each round and each change."""
+    if not sys.stderr.isatty():
+        yield (
+            lambda event: say(event.message) if event.type in ("round", "waiting", "site") else None
+        )
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    words = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), BarColumn(), TimeElapsedColumn(), words)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def show(event: "views.Event") -> None:
+            if event.type == "site":
+                bar.console.out(event.message, highlight=False)
+            elif event.type in ("round", "waiting") or not event.message.startswith("training"):
+                bar.update(
+                    task, description=event.message, completed=event.round, total=event.rounds
+                )
+
+        yield show
+
+
+def run(found: "views.Run", as_json: bool) -> None:
+    if as_json:
+        print(found.model_dump_json(indent=1))
+        return
+    rounds = f"round {found.round} of {found.rounds}"
+    masked = "masked" if found.masked else "not masked"
+    print(f"Run {found.id} ({found.name}): {found.state}, {rounds}, {masked}")
+    if found.activity:
+        print(f"Now: {found.activity}")
+    for name, why in found.waiting_reasons.items():
+        print(f"Waiting for {name}: {why}")
+    if any(site.performance for site in found.sites.values()):
+        _results(found)
+    for name, why in found.left_out.items():
+        print(f"Left out: {name} ({why})")
+    for warning in found.warnings:
+        print(f"Warning: {warning}")
+    if found.error:
+        print(f"Failed: {found.error}")
+
+
+def _results(found: "views.Run") -> None:
+    rows, notes = [], dict[str, list[str]]()
+    for name, site in found.sites.items():
+        m, local = site.metrics, site.performance and site.performance.local
+        alone = local.metrics.auroc if local else None
+        shown = {"auroc": m.auroc, "macro_f1": m.macro_f1, "f1": m.f1, "brier": m.brier}
+        rows.append([name + " (external)" * site.external, site.rows, m.auroc, alone])
+        rows[-1] += [m.macro_f1, m.f1, m.accuracy, m.brier, m.loss]
+        for reason in dict.fromkeys(m.reasons[key] for key in shown if shown[key] is None):
+            notes.setdefault(reason, []).append(name)
+    print()
+    table(["site", "rows", "AUROC", "alone", "macro-F1", "F1", "accuracy", "Brier", "loss"], rows)
+    print('\nFigures are from test rows. "alone" is the AUROC of the site\'s own local model.')
+    for reason, names in notes.items():
+        print(f"– {reason} ({', '.join(names)})")
+    if found.within_site_auroc is not None:
+        print(f"Within-site AUROC: {found.within_site_auroc:.3f}")

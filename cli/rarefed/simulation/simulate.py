@@ -1,0 +1,96 @@
+"""One run on a local federation, from tables to an export."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rarefed.client import Client
+from rarefed.simulation.federation import LocalFederation
+from rarefed_shared import views
+from rarefed_shared.errors import InputError, RarefedError
+from rarefed_shared.study import Study
+
+if TYPE_CHECKING:
+    from rarefed_shared.model.inputs import Scaling
+
+
+def run_study(
+    federation: LocalFederation,
+    client: Client,
+    study: Study,
+    site_files: Mapping[str, Path],
+    on_event: Callable[[views.Event], None],
+) -> views.Run:
+    """Nobody would restart a simulation's node or database, so waiting for one is a failure."""
+    run_id, seen = client.start(study).id, 0
+    while True:
+        try:
+            for event in client.events(run_id, seen):
+                seen = event.id or seen
+                on_event(event)
+                if event.type == "waiting":
+                    for name, why in client.run(run_id).waiting_reasons.items():
+                        if "operator" not in why and "deadline" not in why:
+                            federation.check()
+                            raise RarefedError(
+                                _faults(study, site_files, [name]) or f"{name}: {why}"
+                            )
+            run = client.run(run_id)
+        except RarefedError:
+            federation.check()
+            raise
+        if run.state == "finished":
+            return run
+        if run.state in ("failed", "cancelled"):
+            named = [name for name in site_files if f"{name}: its data" in (run.error or "")]
+            raise InputError(_faults(study, site_files, named) or run.error or "It was cancelled.")
+
+
+def _faults(study: Study, site_files: Mapping[str, Path], names: list[str]) -> str:
+    """What the sites' own operators would see, which names files and rows."""
+    from rarefed_node import site_file
+    from rarefed_node.control.check import check
+
+    checks = {name: check(site_file.load(site_files[name]), study, "local") for name in names}
+    return "\n".join(f"{name}: {fault}" for name in checks for fault in checks[name].problems)
+
+
+def export(client: Client, run: views.Run, site_files: Mapping[str, Path], out: Path) -> list[str]:
+    notes = client.export(run.id, out)
+    (out / "result.json").write_text(run.model_dump_json(indent=1), encoding="utf-8")
+    if run.settings and run.settings.scaling == "site-minmax":
+        return _add_site_scaling(run, site_files, out)
+    return notes
+
+
+def _add_site_scaling(run: views.Run, site_files: Mapping[str, Path], out: Path) -> list[str]:
+    """Minima and maxima never reach the aggregator, but here the nodes' folders are at hand."""
+    from rarefed_shared.model.file import Fit, Model
+    from rarefed_shared.model.onnx_export import to_onnx
+
+    model = Model.load(out)
+    kept = {name: site_files[name].parent / "models" / f"{run.id}.zip" for name in model.card.sites}
+    fits = {name: Model.load(file).card.sites[name] for name, file in kept.items() if file.exists()}
+    pooled = _pooled([(run.sites[n].training_rows or 0, f.scaling or ()) for n, f in fits.items()])
+    federation = Fit(scaling=pooled, calibration=model.card.federation.calibration)
+    card = model.card.model_copy(update={"federation": federation, "sites": fits})
+    model = Model(card, model.weights)
+    model.save(out / "model")
+    try:
+        (out / "model.onnx").write_bytes(to_onnx(model))
+    except InputError as error:
+        return [f"No model.onnx. {error}"]
+    return []
+
+
+def _pooled(scalings: list[tuple[int, "Scaling"]]) -> "Scaling":
+    pooled = []
+    for place, first in enumerate(scalings[0][1]):
+        inputs = [(rows, scaling[place]) for rows, scaling in scalings]
+        # A site that lacks the column, or has one value throughout, trained on zeros for it.
+        inputs = [(rows, one) for rows, one in inputs if one.spread] or inputs[:1]
+        low = min(one.offset for _, one in inputs)
+        high = max(one.offset + one.spread for _, one in inputs)
+        fill = sum(rows * one.fill for rows, one in inputs) / sum(rows for rows, _ in inputs)
+        pooled.append(first.model_copy(update={"fill": fill, "offset": low, "spread": high - low}))
+    return tuple(pooled)
