@@ -17,6 +17,7 @@ from rarefed_node.link.uplink import Uplink
 from rarefed_shared import documents
 from rarefed_shared.errors import InputError, UnauthorizedError
 from rarefed_shared.service import http
+from rarefed_shared.service.pages import add_page
 from rarefed_shared.service.paging import Page
 from rarefed_shared.study import Study
 
@@ -43,6 +44,7 @@ def create_app(
     _add_studies(router, home, desk)
     _add_models(router, home)
     app.include_router(router)
+    add_page(app, "rarefed_node", {"studies": "Studies", "check": "Data check", "ledger": "Ledger"})
     return app
 
 

@@ -138,4 +138,5 @@ def load(kind: type[D], path: Path) -> D:
 
 def to_yaml(document: BaseModel) -> str:
     tree = document.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+    tree = {key: value for key, value in tree.items() if value != {}}
     return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, allow_unicode=True)

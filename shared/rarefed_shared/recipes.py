@@ -28,11 +28,12 @@ SEARCH_ROUNDS = 32
 
 # What the default tries, simplest first.
 _SEARCH: list[dict[str, Any]] = [
-    {"hidden": (), "learning_rate": 0.01, "weight_decay": 0.1},
-    {"hidden": (), "learning_rate": 0.01, "weight_decay": 2},
-    {"hidden": (64,), "learning_rate": 0.003, "weight_decay": 3},
-    {"hidden": (64, 64), "learning_rate": 0.003, "weight_decay": 1},
-    {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1},
+    {"hidden": (), "learning_rate": 0.01, "weight_decay": 1.5, "sparsity": 0.02},
+    {"hidden": (), "learning_rate": 0.01, "weight_decay": 0.2, "sparsity": 0.15},
+    {"hidden": (64,), "learning_rate": 0.003, "weight_decay": 1.5, "sparsity": 0.12},
+    {"hidden": (64,), "learning_rate": 0.004, "weight_decay": 0.6, "sparsity": 0.04},
+    {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1, "sparsity": 0.14},
+    {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1, "sparsity": 0.05},
 ]
 _CHOSEN = {"rounds", "local_epochs", "local_steps", "batch_size", *_SEARCH[0]}
 

@@ -110,6 +110,7 @@ class Trial(Document):
     hidden: tuple[int, ...]
     learning_rate: float
     weight_decay: float
+    sparsity: float
     rounds: int
     loss: float = Field(description="Cross-entropy on held-out folds, after recalibration.")
     slope: float = Field(description="The calibration slope that gave this loss.")

@@ -51,6 +51,7 @@ def layout(brief: Brief) -> dict[str, tuple[int, ...]]:
                 "rows": (1,),
                 "moments": (len(unscaled(study.features)), 3, fixed_point.LIMBS),
                 "magnitudes": (numbers, MAGNITUDE_BINS),
+                "signed": (numbers,),
             }
         case Train(jobs=jobs):
             weights = {job.model: (brief.network(job.settings).size,) for job in jobs}

@@ -53,6 +53,9 @@ class Settings(Document):
     batch_size: int = Field(24, ge=1, le=65_536, description="Rows in a batch.")
     learning_rate: float = Field(0.001, gt=0, le=10, description="Adam's step size.")
     weight_decay: float = Field(0, ge=0, le=1000, description="AdamW's decay. Biases have none.")
+    sparsity: float = Field(
+        0, ge=0, le=10, description="A group lasso on each input's weights, to switch off noise."
+    )
     hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field(
         (128, 128), max_length=32, description="Hidden widths. `[]` is logistic regression."
     )
@@ -79,6 +82,14 @@ class Settings(Document):
         length = {"local_epochs": self.local_epochs, "local_steps": self.local_steps}
         stated = {name: value for name, value in given.items() if name not in length}
         return stated | length if any(length.values()) else stated
+
+    @property
+    def mu(self) -> float:
+        return self.proximal_mu if self.strategy == "fedprox" else 0
+
+    def shrink(self, width: int) -> float:
+        """What each step takes off the norm of an input's weights into a layer of this width."""
+        return self.learning_rate * self.sparsity * math.sqrt(width)
 
     def steps(self, rows: int) -> int:
         """Batches in one round at a site that trains on `rows` rows."""

@@ -6,6 +6,7 @@ from rarefed_aggregator.api import downloads, members, runs
 from rarefed_aggregator.api.context import Parts, Seat, Viewer
 from rarefed_shared import documents
 from rarefed_shared.service import http
+from rarefed_shared.service.pages import add_page
 
 _DESCRIPTION = """Starts federated runs and reports on them.
 
@@ -23,6 +24,8 @@ def create_app(seat: Seat) -> FastAPI:
     app.state.seat = seat
     for router in (runs.router, downloads.router, members.router):
         app.include_router(router, prefix="/v1", responses=http.PROBLEMS)
+    links = {"runs": "Runs", "new": "Start a run", "sites": "Sites"}
+    add_page(app, "rarefed_aggregator.pages", links)
 
     @app.get("/metrics", tags=["probes"], response_class=Response, responses=http.PROBLEMS)
     def metrics(parts: Parts, _: Viewer) -> Response:

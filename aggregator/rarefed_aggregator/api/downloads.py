@@ -1,17 +1,23 @@
 """Routes for what a run produces: its model, report and plots."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
 from rarefed_aggregator.api.context import Leading, Parts
 from rarefed_aggregator.api.runs import TheRun
+from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import results
 from rarefed_aggregator.run.state import Run
+from rarefed_shared import views
 from rarefed_shared.errors import ConflictError
 from rarefed_shared.model.file import Model
 from rarefed_shared.service import http
 
 router = APIRouter(prefix="/runs/{id}", tags=["results"])
+
+_PLOTTED_ROUNDS = 250
 
 
 def _archive(run: Run, parts: Leading) -> bytes:
@@ -47,6 +53,17 @@ def get_onnx(run: TheRun, parts: Parts, site: str | None = None) -> Response:
 
 
 @router.get("/report", response_class=HTMLResponse)
-def get_report(run: TheRun, parts: Parts) -> str:
+async def get_report(run: TheRun, parts: Parts) -> str:
     """The run's report, as one self-contained page."""
-    return "report"
+    view = parts.coordinator.view(run)
+    return await asyncio.to_thread(lambda: report.render(view, _rounds_to_plot(run, parts)))
+
+
+@router.get("/curves", response_class=HTMLResponse)
+def get_curves(run: TheRun, parts: Parts) -> str:
+    """Each site's loss and AUROC by round, as a fragment of HTML with inline SVG."""
+    return report.render_curves(_rounds_to_plot(run, parts))
+
+
+def _rounds_to_plot(run: Run, parts: Leading) -> list[views.Round]:
+    return parts.coordinator.store.rounds(run.id, 0, run.round, 1 + run.round // _PLOTTED_ROUNDS)

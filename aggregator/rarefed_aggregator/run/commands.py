@@ -53,14 +53,14 @@ def _check_roster(study: Study, sites: int) -> None:
 
 
 def _check_size(study: Study, sites: int) -> None:
-    """Refuses now what would later be too large for one message. Gap marks may double inputs."""
+    """Refuses now what would later be too large for one message. Scaling may triple the inputs."""
     sizes = [network_for(study, None, one).size for one in recipes.candidates(study, 1000, 1)]
     search = recipes.FOLDS * sum(sizes) if recipes.searches(study) else 0
     final = max(sizes) * (1 + sites * study.evaluation.leave_one_site_out)
-    if 2 * 8 * max(search, final) > sums.MAX_BYTES:
+    if 3 * 8 * max(search, final) > sums.MAX_BYTES:
         raise InputError(
             f"The models that this study trains at once have {max(search, final):,} parameters; "
-            f"the limit is {sums.MAX_BYTES // 16:,}. Choose a smaller training.hidden."
+            f"the limit is {sums.MAX_BYTES // 24:,}. Choose a smaller training.hidden."
         )
 
 

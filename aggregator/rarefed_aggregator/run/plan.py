@@ -96,13 +96,14 @@ def _profiled(change: Change, outcome: Outcome) -> None:
     features, rows = run.study.features, max(int(total["rows"][0]), 1)
     found = [moments.Moments.decode(limbs) for limbs in total["moments"]]
     run.baseline = moments.baseline_table(features, found, rows)
+    numbers = [name for name, feature in features.items() if feature.type == "number"]
     if Settings(**recipes.stated(run.study)).scaling == "federation-zscore":
-        run.scaling = moments.z_scores(features, found, rows)
+        positive = {name for name, sites in zip(numbers, total["signed"], strict=True) if not sites}
+        run.scaling = moments.z_scores(features, found, rows, positive)
     varied = {one.feature for one, m in zip(unscaled(features), found, strict=True) if m.variance}
     for name in features:
         if name not in varied:
             change.warn(f'"{name}" is empty or constant across the federation.')
-    numbers = [name for name, feature in features.items() if feature.type == "number"]
     usual = zip(numbers, map(moments.usual_magnitude, total["magnitudes"]), strict=True)
     run.step = Review(magnitudes={name: size for name, size in usual if size})
 

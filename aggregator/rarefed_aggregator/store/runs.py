@@ -145,13 +145,17 @@ class RunStore:
                 query.where(_RUNS.c.number < before) if before else query
             ).all()
 
-    def _after(self, table: sa.Table, run_id: str, after: int, limit: int) -> Sequence[str]:
-        query = sa.select(table.c.content).where(table.c.run_id == run_id, table.c.key > after)
+    def _after(
+        self, table: sa.Table, run_id: str, after: int, limit: int, every: int = 1
+    ) -> Sequence[str]:
+        key = table.c.key
+        query = sa.select(table.c.content).where(table.c.run_id == run_id, key > after)
+        query = query.where(key % every == 0) if every > 1 else query
         with self._database.reading() as connection:
-            return connection.scalars(query.order_by(table.c.key).limit(limit)).all()
+            return connection.scalars(query.order_by(key).limit(limit)).all()
 
-    def rounds(self, run_id: str, after: int, limit: int) -> list[views.Round]:
-        found = self._after(tables.rounds, run_id, after, limit)
+    def rounds(self, run_id: str, after: int, limit: int, every: int = 1) -> list[views.Round]:
+        found = self._after(tables.rounds, run_id, after, limit, every)
         return [views.Round.model_validate_json(content) for content in found]
 
     def events(self, run_id: str, after: int) -> list[views.Event]:

@@ -42,6 +42,17 @@ def _adam(
 
 
 @_compiled
+def _group_lasso(matrix: Floats, shrink: np.float32) -> None:
+    for row in range(len(matrix)):
+        square = _ZERO
+        for j in range(matrix.shape[1]):
+            square += matrix[row, j] * matrix[row, j]
+        factor = max(np.float32(1) - shrink / (np.sqrt(square) + np.float32(1e-12)), _ZERO)
+        for j in range(matrix.shape[1]):
+            matrix[row, j] *= factor
+
+
+@_compiled
 def _cross_entropy(scores: Floats, bias: Floats, targets: Floats, delta: Floats) -> float:
     """The batch's mean loss. Leaves its gradient with respect to the scores in `delta`."""
     batch, classes = scores.shape
@@ -74,6 +85,7 @@ def _steps(
     learning_rate: float,
     decay: float,
     mu: float,
+    shrink: float,
 ) -> float:
     w, g, m, v = state[0], state[1], state[2], state[3]
     batch, layers = inputs.shape[1], len(widths) - 1
@@ -130,27 +142,28 @@ def _steps(
         eps, keep = np.float32(_EPSILON * root), np.float32(1 - learning_rate * decay)
         _adam(w[:decayed], g[:decayed], m[:decayed], v[:decayed], keep, rate, eps)
         _adam(w[decayed:], g[decayed:], m[decayed:], v[decayed:], np.float32(1), rate, eps)
+        if shrink:
+            _group_lasso(matrices[0], np.float32(shrink))
     return loss
 
 
 class FusedEngine:
     def __init__(self, network: Network, weights: Floats, settings: Settings) -> None:
-        self._settings = settings
         self._widths = np.array(network.widths, np.int64)
         self._state = np.zeros((4, len(weights)), np.float32)  # weights, gradient, Adam's moments
         self._state[0] = weights
-        self._mu = settings.proximal_mu if settings.strategy == "fedprox" else 0.0
-        self._anchor = np.array(weights if self._mu else (), np.float32)
+        self._anchor = np.array(weights if settings.mu else (), np.float32)
+        self._rates = (
+            float(settings.learning_rate),
+            float(settings.weight_decay),
+            float(settings.mu),
+            settings.shrink(network.widths[1]),
+        )
         self._done = 0
 
     def run(self, inputs: Floats, targets: Floats) -> float:
-        rate, decay = float(self._settings.learning_rate), float(self._settings.weight_decay)
-        mu = float(self._mu)
-        loss = _steps(
-            self._state, self._anchor, self._widths, inputs, targets, self._done, rate, decay, mu
-        )
-        self._done += len(inputs)
-        return loss
+        done, self._done = self._done, self._done + len(inputs)
+        return _steps(self._state, self._anchor, self._widths, inputs, targets, done, *self._rates)
 
     def weights(self) -> Floats:
         weights: Floats = self._state[0]

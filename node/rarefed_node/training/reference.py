@@ -35,7 +35,8 @@ class TorchEngine:
             weight_decay=settings.weight_decay,
             fused=True,
         )
-        self._mu = settings.proximal_mu if settings.strategy == "fedprox" else 0
+        self._shrink = settings.shrink(network.widths[1])
+        self._mu = settings.mu
         self._anchors = [(p, p.detach().clone()) for p in self._module.parameters() if self._mu]
 
     def run(self, inputs: Floats, targets: Floats) -> float:
@@ -49,6 +50,10 @@ class TorchEngine:
             self._optimizer.zero_grad()
             loss.backward()
             self._optimizer.step()
+            if self._shrink:
+                with torch.no_grad():  # the group lasso's proximal step
+                    first = self._matrices[0]
+                    first.mul_((1 - self._shrink / (first.norm(dim=0) + 1e-12)).clamp(min=0))
         return float(total)
 
     def weights(self) -> Floats:

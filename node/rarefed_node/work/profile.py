@@ -1,5 +1,6 @@
 """The first two steps: the moments of the training rows, and warnings about the site's columns."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -29,13 +30,16 @@ def _moments(site: Site, feature: Feature, values: Doubles) -> list[Moments]:
 
 def profile(site: Site, terms: sums.Parts) -> None:
     terms["rows"][0] = len(site.split.training)
-    moments, votes = iter(terms["moments"]), iter(terms["magnitudes"])
+    moments, numbers = iter(terms["moments"]), itertools.count()
     for name, feature in site.study.features.items():
-        found = _moments(site, feature, site.cohort.columns[name][site.split.training])
+        values = site.cohort.columns[name][site.split.training]
+        found = _moments(site, feature, values)
         for one in found:
             next(moments)[:] = one.encode()
         if feature.type == "number":
-            next(votes)[:] = magnitude_vote(found[0])
+            place = next(numbers)
+            terms["magnitudes"][place] = magnitude_vote(found[0])
+            terms["signed"][place] = np.count_nonzero(values < 0) >= max(site.min_cell, 1)
 
 
 def flags(site: Site, usual: Mapping[str, float]) -> Iterator[str]:

@@ -24,6 +24,9 @@ class Input(Document):
     feature: str
     level: int | None = Field(None, ge=0, description="The category whose presence this is.")
     gap: bool = Field(False, description="Whether this marks that the feature is missing.")
+    knee: float | None = Field(
+        None, gt=0, description="If set, this is asinh(value / knee): a logarithm that takes 0."
+    )
     fill: float = Field(0, description="The value that stands in for a gap.")
     offset: float = 0
     spread: float = Field(1, ge=0)
@@ -32,6 +35,8 @@ class Input(Document):
         """This input before filling and scaling."""
         if self.gap:
             return np.isnan(column).astype(np.float64)
+        if self.knee:
+            return np.arcsinh(column / self.knee)
         if self.level is None:
             return column
         return np.where(np.isnan(column), np.nan, column == self.level)

@@ -93,9 +93,7 @@ def _clinical(s: Scored, rows: int) -> dict[str, Figure]:
         "ppv": _share(s.hits, flagged, "undefined: no row is over the threshold"),
         "npv": _share(cleared, rows - flagged, "undefined: every row is over the threshold"),
     }
-    _, low, high = _wilson(events, rows)
-    expected = float(s.rows @ s.risks)
-    found["observed_expected"] = (events / expected, low * rows / expected, high * rows / expected)
+    found["observed_expected"] = _observed_expected(s)
     if not (others and events):
         rest = ("average_precision", "calibration_intercept", "calibration_slope")
         return found | dict.fromkeys(rest, _ONE_CLASS)
@@ -107,6 +105,20 @@ def _clinical(s: Scored, rows: int) -> dict[str, Figure]:
         "calibration_intercept": _last_coefficient(s, ones[None], s.log_odds),
         "calibration_slope": _last_coefficient(s, np.stack([ones, s.log_odds]), 0 * ones),
     }
+
+
+def _observed_expected(s: Scored) -> Figure:
+    """With the delta method's interval for its logarithm, since both sums vary with the sample."""
+    expected, events = float(s.rows @ s.risks), s.totals[1]
+    if not events:
+        return 0.0
+    shares = s.risks / expected
+    half = Z * math.sqrt(s.events @ (1 / events - shares) ** 2 + s.others @ shares**2)
+    return (
+        events / expected,
+        events / expected * math.exp(-half),
+        events / expected * math.exp(half),
+    )
 
 
 def _event_loss(s: Scored) -> float:

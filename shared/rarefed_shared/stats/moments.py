@@ -1,7 +1,7 @@
 """Counts, means and variances of the inputs, added exactly across sites."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple, Self
 
@@ -18,6 +18,9 @@ _LOWEST_OCTAVE = -30
 
 # A feature gets an input that marks its gaps when at least this share of its values is missing.
 _MARKED_GAP_SHARE = 0.02
+
+# A number that is never negative has a long tail if its deviation is this large beside its mean.
+_SKEWED = 0.75
 
 
 class Moments(NamedTuple):
@@ -60,12 +63,28 @@ def usual_magnitude(votes: Fixed) -> float | None:
     return float(2 ** (np.searchsorted(np.cumsum(votes), votes.sum() / 2) / 2 + _LOWEST_OCTAVE))
 
 
-def z_scores(features: Mapping[str, Feature], moments: Sequence[Moments], rows: int) -> Scaling:
-    """Fill with the mean and scale to unit variance; mark gaps where they are common."""
+def _compressed(feature: str, mean: float, variance: float) -> Input:
+    """A long tail on a log scale, centred and scaled as if the values were log-normal."""
+    ratio = 1 + variance / mean**2
+    knee, sigma = mean / math.sqrt(ratio) / 2, math.sqrt(math.log(ratio))
+    centre = math.asinh(2) + 0.1 * sigma
+    return Input(feature=feature, knee=knee, fill=centre, offset=centre, spread=0.8 * sigma)
+
+
+def z_scores(
+    features: Mapping[str, Feature],
+    moments: Sequence[Moments],
+    rows: int,
+    positive: Collection[str],
+) -> Scaling:
+    """Fill with the mean and scale to unit variance. A skewed `positive` number also enters on a
+    log scale, and common gaps are marked."""
     values, gaps = [], {}
     for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
         spread = math.sqrt(variance)
         values.append(one.model_copy(update={"fill": mean, "offset": mean, "spread": spread}))
+        if one.feature in positive and spread > _SKEWED * mean > 0:
+            values.append(_compressed(one.feature, mean, variance))
         share = 1 - count / rows
         if _MARKED_GAP_SHARE <= share < 1:
             gaps[one.feature] = Input(feature=one.feature, gap=True, offset=share, spread=1)

@@ -28,6 +28,7 @@ def trial(candidate: int, settings: Settings, rounds: int, losses: Doubles) -> T
         hidden=settings.hidden,
         learning_rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
+        sparsity=settings.sparsity,
         rounds=rounds,
         loss=float(loss),
         slope=float(slope),

@@ -1,0 +1,131 @@
+// The dashboard's pages for one run, and for several side by side.
+
+import { badge, count, field, form, get, h, live, post, refresh, request, table } from "./ui.js";
+
+const isActive = (run) => run.state === "running" || run.state === "waiting";
+
+function figure(metrics, name) {
+  if (metrics?.[name] == null) {
+    const reason = metrics?.reasons[name] ?? "";
+    return h("span", { title: reason }, reason.startsWith("withheld") ? "withheld" : "–");
+  }
+  const interval = metrics.intervals[name]?.map((bound) => bound.toFixed(2)).join(" to ");
+  return [metrics[name].toFixed(3), interval && h("small", null, interval)];
+}
+
+// A link cannot carry the token, so files are fetched first and handed over as blobs.
+async function save(route, name) {
+  const href = URL.createObjectURL(await (await request(route)).blob());
+  h("a", name ? { href, download: name } : { href, target: "_blank" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 600_000);
+}
+
+function actions(run, canOperate) {
+  const command = (route, body) => post(`runs/${run.id}/${route}`, body).then(refresh);
+  const rounds = field("More rounds", { name: "rounds", type: "number", min: 1, value: 3, required: true });
+  const download = (label, route, name) => form([], label, () => save(`runs/${run.id}${route}`, name));
+  return [
+    run.state === "finished" &&
+      h("div", { class: "actions" },
+        form([], "Open report", () => save(`runs/${run.id}/report`), { primary: true }),
+        download("Download report", "/report", `report-${run.id}.html`),
+        download("Model", "/model", `model-${run.id}.zip`),
+        download("ONNX", "/onnx", `model-${run.id}.onnx`),
+        download("JSON", "", `result-${run.id}.json`)),
+    canOperate &&
+      h("div", { class: "actions" },
+        form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
+        isActive(run) && form([], "Cancel run", () => command("cancel")),
+        !isActive(run) && run.state !== "finished" && form([], "Resume", () => command("resume"))),
+  ];
+}
+
+function waiting(run, canOperate) {
+  const drop = (site) =>
+    form([], `Go on without ${site}`, async () => {
+      if (!confirm(`Leave ${site} out for the rest of this run?`)) return;
+      await request(`runs/${run.id}/sites/${encodeURIComponent(site)}`, { method: "DELETE" });
+      await refresh();
+    });
+  const rows = Object.entries(run.waiting_reasons).map(([site, why]) => [site, why, canOperate && drop(site)]);
+  return rows.length > 0 && [h("h2", null, "Waiting for"), table(["Site", "Why", ""], rows)];
+}
+
+function results(run) {
+  const rows = Object.entries(run.sites).map(([name, site]) => [
+    site.external ? `${name} (external)` : name,
+    count(site.rows),
+    figure(site.metrics, "auroc"),
+    figure(site.performance?.local?.metrics, "auroc"),
+    ...["brier", "observed_expected", "macro_f1"].map((metric) => figure(site.metrics, metric)),
+  ]);
+  return [
+    h("h2", null, "Sites, on their test rows"),
+    run.within_site_auroc != null && h("p", null, `Within-site AUROC: ${run.within_site_auroc.toFixed(3)}`),
+    table(["Site", "#Rows", "#AUROC", "#AUROC alone", "#Brier", "#Observed / expected", "#Macro-F1"], rows),
+    Object.entries(run.left_out).map(([site, why]) => h("p", { class: "note" }, `${site} is left out: ${why}`)),
+    run.warnings.length > 0 && [h("h2", null, "Warnings"), h("ul", null, run.warnings.map((one) => h("li", null, one)))],
+  ];
+}
+
+export async function runPage(id) {
+  const canOperate = (await get("whoami")).role !== "viewer";
+  // Regions are redrawn separately, so that a running run does not take the focus from a button.
+  let latest = { at: 0 };
+  const load = () => {
+    if (performance.now() - latest.at > 50 || !latest.run) latest = { at: performance.now(), run: get(`runs/${id}`) };
+    return latest.run;
+  };
+  const part = (keys, draw) =>
+    live(async () => Object.fromEntries(Object.entries(await load()).filter(([key]) => keys.includes(key))), draw, 1);
+  let drawn = {};
+  const curves = async () => {
+    const { round, activity } = await load();
+    const key = `${round} ${round && activity}`;
+    if (drawn.key !== key) drawn = { key, html: await (await request(`runs/${id}/curves`)).text() };
+    return drawn.html;
+  };
+  const heading = (run) => [
+    h("h1", null, run.name, " ", badge(run.state)),
+    h("p", { class: "note", role: "status" },
+      `Run ${run.id}. Round ${run.round} of ${run.rounds}. ${run.masked ? "Masked." : "Not masked."}`,
+      run.activity && ` Now ${run.activity}.`),
+    isActive(run) && h("progress", { value: run.round, max: run.rounds, "aria-label": "Rounds" }),
+    h("p", { class: "alert" }, run.error ?? run.warnings.find((one) => one.startsWith("THE MODEL"))),
+  ];
+  await load();
+  return [
+    part(["id", "name", "state", "round", "rounds", "masked", "activity", "error", "warnings"], heading),
+    part(["id", "state"], (run) => actions(run, canOperate)),
+    part(["id", "waiting_reasons"], (run) => waiting(run, canOperate)),
+    // The aggregator's templates escape every name in this markup.
+    live(curves, (html) => new DOMParser().parseFromString(html, "text/html").body.firstElementChild, 1),
+    part(["sites", "within_site_auroc", "left_out", "warnings"], results),
+  ];
+}
+
+export async function comparePage(...ids) {
+  const runs = await Promise.all(ids.map((id) => get(`runs/${id}`)));
+  const row = (title, cell) => [title, ...runs.map(cell)];
+  const pooled = (title, name) => row(title, (run) => figure(run.pooled?.model.metrics, name));
+  const sites = [...new Set(runs.flatMap((run) => Object.keys(run.sites)))].sort();
+  const split = (run) => JSON.stringify([run.study.seed, run.study.test_fraction, run.study.features, run.study.target]);
+  return [
+    h("h1", null, "Compare runs"),
+    new Set(runs.map(split)).size > 1 &&
+      h("p", { class: "notice" }, "These runs differ in seed, features or target, so their test rows may differ too."),
+    table(["", ...runs.map((run) => `#${run.name}`)], [
+      row("Run", (run) => h("a", { href: `#run/${run.id}` }, run.id)),
+      row("State", (run) => badge(run.state)),
+      row("Recipe", (run) => run.study.recipe),
+      row("Imbalance", (run) => run.settings?.imbalance ?? "–"),
+      row("Hidden layers", (run) => (run.settings ? run.settings.hidden.join(", ") || "none" : "–")),
+      row("Rounds", (run) => count(run.round)),
+      row("Within-site AUROC", (run) => run.within_site_auroc?.toFixed(3) ?? "–"),
+      pooled("Brier score", "brier"),
+      pooled("Observed / expected", "observed_expected"),
+      pooled("Macro-F1", "macro_f1"),
+      ...sites.map((site) => row(`AUROC at ${site}`, (run) => figure(run.sites[site]?.metrics, "auroc"))),
+    ]),
+  ];
+}
