@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rarefed_shared.documents import Document
+from rarefed_shared.documents import Body
 from rarefed_shared.study import Study, Text
 from rarefed_shared.training import MAX_ROUNDS
 from rarefed_shared.views import View
@@ -41,7 +41,7 @@ class AskedStudy(View):
     study: Study
 
 
-class Approval(Document):
+class Approval(Body):
     rounds: int | None = Field(
         None, ge=1, le=MAX_ROUNDS, description="Allow up to this many. Default: those asked for."
     )
@@ -50,7 +50,7 @@ class Approval(Document):
     )
 
 
-class Rejection(Document):
+class Rejection(Body):
     reason: Text = Field(description="Sent to the coordinator.")
 
 
@@ -93,7 +93,7 @@ class ReceivedModel(View):
 Patient = dict[str, float | bool | str | None]
 
 
-class PredictRequest(Document):
+class PredictRequest(Body):
     run_id: str | None = Field(None, description="May be left out while the node has one model.")
     patient: Patient | None = Field(None, description="In the site's own names, codes and units.")
     patients: list[Patient] | None = Field(None, max_length=100_000)

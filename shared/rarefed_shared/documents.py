@@ -40,6 +40,12 @@ class Document(BaseModel):
         return given
 
 
+class Body(Document):
+    """A request's body. FastAPI needs its schema when the route is declared."""
+
+    model_config = ConfigDict(defer_build=False)
+
+
 D = TypeVar("D", bound=BaseModel)
 
 

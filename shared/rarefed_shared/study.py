@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
@@ -51,7 +52,7 @@ Recipe = Literal["default", "paper-balanced-mixup", "paper-mixup", "paper-no-mix
 
 def name_key(name: str) -> str:
     """What is left of a column's name without its case and spacing."""
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def value_key(value: str) -> str:

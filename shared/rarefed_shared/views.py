@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rarefed_shared.documents import Document
+from rarefed_shared.documents import Body
 from rarefed_shared.results import Assessment, ColumnSummary, Metrics, Performance, Trial
 from rarefed_shared.study import SiteName, Study, Text
 from rarefed_shared.training import MAX_ROUNDS, Settings
@@ -118,11 +118,11 @@ class AuditEntry(View):
     subject: str
 
 
-class MoreRounds(Document):
+class MoreRounds(Body):
     rounds: int = Field(ge=1, le=MAX_ROUNDS, description="How many to add.")
 
 
-class SiteChoice(Document):
+class SiteChoice(Body):
     name: SiteName
 
 
@@ -130,6 +130,6 @@ class InviteRequest(SiteChoice):
     valid_hours: float = Field(72, gt=0, le=24 * 30)
 
 
-class TokenRequest(Document):
+class TokenRequest(Body):
     name: Text = Field(pattern=r"^\w[\w.@-]*$")
     role: Role

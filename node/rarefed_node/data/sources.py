@@ -84,7 +84,9 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Table:
         if sheet is not None and sheet not in book.sheet_names:
             raise DataError(path.name, Fault(f'it has no sheet "{sheet}"'))
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in ([sheet] if sheet else book.sheet_names)
         }
     except (python_calamine.CalamineError, zipfile.BadZipFile):

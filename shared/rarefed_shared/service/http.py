@@ -19,6 +19,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rarefed_shared.documents import describe
 from rarefed_shared.errors import (
@@ -80,6 +81,26 @@ async def _bearer_token(
 BearerToken = Annotated[str, Depends(_bearer_token)]
 
 
+class _BodyLimit:
+    """FastAPI's own `max_body_size` answers in plain text, not with a problem."""
+
+    def __init__(self, app: ASGIApp, limit: int) -> None:
+        self.app, self.limit = app, limit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def counted() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > self.limit:
+                raise HTTPException(413, f"The body is over the limit of {self.limit >> 20} MiB.")
+            return message
+
+        await self.app(scope, counted, send)
+
+
 def create_app(
     title: str, description: str, max_body: int, not_ready: Callable[[], str | None]
 ) -> FastAPI:
@@ -92,10 +113,10 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redoc_url=None,
-        max_body_size=max_body,
         # Telemetry would hand request bodies and exception texts to whatever exporter is installed.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
+    app.add_middleware(_BodyLimit, limit=max_body)
 
     @app.exception_handler(RarefedError)
     async def _ours(_: Request, error: RarefedError) -> Response:
@@ -103,9 +124,7 @@ def create_app(
 
     @app.exception_handler(HTTPException)
     async def _http(_: Request, error: HTTPException) -> Response:
-        too_large = f"The body is over the limit of {max_body >> 20} MiB."
-        detail = too_large if error.status_code == 413 else error.detail
-        return problem(error.status_code, detail, error.headers)
+        return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
     async def _invalid(_: Request, error: RequestValidationError) -> Response:

@@ -74,7 +74,7 @@ def _join(chunks: list[pb.Tensor]) -> Tensors | InputError:
         if (
             dtype is None
             or len(first.shape) > 8
-            or max(first.shape, default=0) >= 2**31
+            or math.prod(size or 1 for size in first.shape) >= 2**40
             or len(data) != math.prod(first.shape) * dtype.itemsize
         ):
             return InputError("a tensor's bytes do not match its type and shape")

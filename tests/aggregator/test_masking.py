@@ -1,0 +1,195 @@
+"""The aggregator sees only sums."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rarefed_aggregator.run import plan
+from rarefed_node import responder
+from rarefed_proto.v1 import federation_pb2
+from rarefed_proto.v1 import masking_pb2 as pb
+from rarefed_shared import sums
+from tests.support import cohorts
+from tests.support.world import World, in_round
+
+SITES = {"a": 120, "b": 100, "c": 90, "d": 80, "e": 70}
+LENIENT = {"min_sites": 3}
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path, SITES)
+
+
+@pytest.fixture(scope="module")
+def lasting_world(tmp_path_factory):
+    return World(tmp_path_factory.mktemp("world"), SITES)
+
+
+class Spy:
+    """Keeps each site's true terms, and every sum that the aggregator obtained."""
+
+    def __init__(self, patch):
+        self.terms, self.sums = {}, []
+        answer, absorb = responder.answer, plan.absorb
+
+        def answering(site, brief, models):
+            done = answer(site, brief, models)
+            self.terms[brief.model_dump_json(), site.name] = done.terms
+            return done
+
+        def absorbing(change, checkpoint, outcome):
+            if outcome.total:
+                total = np.concatenate([part.ravel() for part in outcome.total.values()])
+                self.sums.append((change.run.step, list(outcome.reports), total))
+            absorb(change, checkpoint, outcome)
+
+        patch.setattr(responder, "answer", answering)
+        patch.setattr(plan, "absorb", absorbing)
+
+    def updates(self):
+        return [terms for (brief, _), terms in self.terms.items() if '"kind":"train"' in brief]
+
+
+def test_masked_and_unmasked_runs_give_the_same_results(world):
+    masked, clear = (
+        world.begin(cohorts.study(federation={"masking": flag})).advance() for flag in (None, False)
+    )
+    assert (masked.masked, clear.masked, masked.status) == (True, False, "finished")
+    assert (masked.model_sha256, masked.pooled) == (clear.model_sha256, clear.pooled)
+
+
+def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatch):
+    spy, seen = Spy(monkeypatch), []
+    for silent in ([], ["e"], ["d"]):  # the same study again, with a dropout in its first round
+        world.begin(cohorts.quick(federation=LENIENT)).advance(in_round(1, pb.PHASE_INPUT))
+        assert world.advance(silent=silent).status == "finished"
+        seen += [tensor for _, reply in world.received for tensor in reply.tensors.values()]
+        seen += [change.masked_sum for change in world.commits if change.masked_sum is not None]
+    totals = [total for step, _, total in spy.sums if step.kind == "train"]
+    size = len(totals[0])
+    seen = [vector for vector in seen if len(vector) == size] + totals
+    candidates = np.array(seen + [a - b for a, b in itertools.permutations(seen, 2)])[:, 2:]
+    assert len(spy.updates()) > 30
+    for update in spy.updates():
+        # Not even nearly, in units of one row's weight: a real update is some 1e7 away from zero.
+        assert np.abs((candidates - update[2:]).astype(float)).max(axis=1).min() > 1e6
+    # The check can fail: without masking, updates are among what is received.
+    world.begin(cohorts.quick(federation={"masking": False})).advance()
+    received = [reply.tensors[sums.TERMS] for _, reply in world.received]
+    assert any(np.array_equal(vector, spy.updates()[-1]) for vector in received)
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(0, 10**6),
+    st.dictionaries(st.integers(0, 14), st.sampled_from(sorted(SITES)), max_size=2),
+)
+def test_dropouts_at_any_phase_leave_the_contributors_exact_sum(lasting_world, seed, drops):
+    world = lasting_world
+    with pytest.MonkeyPatch.context() as patch:
+        spy = Spy(patch)
+        study = cohorts.quick({"alpha": 0.1 + seed / 1e6}, federation=LENIENT)
+        world.begin(study)
+        for phase in range(200):
+            if world.machine is None:
+                break
+            brief, before = world.machine.brief.model_dump_json(), len(spy.sums)
+            world.phase(silent=[name for when, name in drops.items() if when <= phase])
+            for _, contributors, total in spy.sums[before:]:
+                expected = sum(spy.terms[brief, name] for name in contributors)
+                np.testing.assert_array_equal(total, expected)
+    assert (world.run.status, world.run.round) == ("finished", 3) and len(spy.sums) >= 6
+
+
+def test_many_sites_mask_over_a_sparse_ring_and_survive_a_dropout(tmp_path, monkeypatch):
+    world, spy = World(tmp_path, {f"s{n}": 40 for n in range(24)}), Spy(monkeypatch)
+    world.begin(cohorts.quick(federation={"min_sites": 20})).advance(in_round(1))
+    brief = world.machine.brief.model_dump_json()
+    assert len(world.machine.task("s0")[0].masking.peers) == 17
+    world.advance(in_round(2), silent=["s3", "s11"])
+    _, contributors, total = spy.sums[-1]
+    assert len(contributors) == 22
+    np.testing.assert_array_equal(total, sum(spy.terms[brief, name] for name in contributors))
+
+
+def test_the_masked_sum_is_committed_before_shares_are_asked_for(world):
+    world.begin(cohorts.quick()).advance(in_round(1, pb.PHASE_UNMASK))
+    assert world.commits[-1].masked_sum is not None
+    assert list(world.run.seal.reports) == list(SITES)
+
+
+def test_after_the_first_step_keys_ride_on_messages_that_travel_anyway(world):
+    world.begin(cohorts.quick()).advance(in_round(1))
+    phases = []
+    while in_round(1)(world.machine) or in_round(2)(world.machine):
+        phases.append(world.machine.task("a")[0].masking.phase)
+        world.phase()
+    assert phases == [pb.PHASE_INPUT, pb.PHASE_UNMASK] * 2
+
+
+def test_a_restarted_node_resends_the_same_bytes(world):
+    world.begin(cohorts.quick()).advance(in_round(2, pb.PHASE_INPUT))
+    first = world.ask("a")
+    world.restart_node("a")
+    second = world.ask("a")
+    assert first.frame == second.frame
+    np.testing.assert_array_equal(first.tensors[sums.TERMS], second.tensors[sums.TERMS])
+
+
+def unmask_as(world, contributors):
+    task, tensors = world.machine.task("a")
+    task.masking.contributors[:] = contributors
+    return world.ask("a", (task, tensors)).frame
+
+
+def test_a_node_does_not_unmask_for_half_of_the_roster_or_less(world):
+    world.begin(cohorts.quick()).advance(in_round(1, pb.PHASE_UNMASK))
+    for few in (["a"], ["a", "b"], ["a", "a", "b"], ["a", "b", "stranger"], ["b", "c", "d"]):
+        assert "too few sites" in unmask_as(world, few).refusal.reason
+    assert len(unmask_as(world, ["a", "b", "c"]).answer.masking.shares) == 5
+
+
+def test_a_node_never_gives_up_both_secrets_of_a_site_even_after_a_restart(world):
+    world.begin(cohorts.quick())
+    world.advance(lambda machine: machine.run.seal)  # the profile, which has no randomness
+    first = unmask_as(world, list(SITES))
+    world.restart_node("a")
+    assert unmask_as(world, list(SITES)) == first
+    assert unmask_as(world, list(SITES)[:-1]).refusal.remedy == federation_pb2.REMEDY_NEW_RANDOMNESS
+
+
+def test_one_offer_never_masks_two_inputs(world):
+    world.begin(cohorts.quick()).advance(in_round(2, pb.PHASE_INPUT))
+    task, models = world.machine.task("a")
+    assert world.ask("a").tensors
+    other = world.ask("a", (task, {"final": models["final"] * 2}))
+    assert other.frame.refusal.remedy == federation_pb2.REMEDY_NEW_KEYS and not other.tensors
+
+
+@pytest.mark.parametrize("key", ["channel", "offer"])
+def test_a_key_that_its_site_did_not_sign_is_refused(world, key):
+    world.begin(cohorts.quick()).advance(in_round(1, pb.PHASE_INPUT))
+    task, models = world.machine.task("a")
+    peers = task.masking.peers
+    getattr(peers["b"], key).CopyFrom(getattr(peers["c"], key))
+    assert "key of b is not signed" in world.ask("a", (task, models)).frame.refusal.reason
+
+
+def test_a_node_does_not_answer_a_masked_studys_step_in_the_clear(world):
+    world.begin(cohorts.quick()).advance(in_round(1, pb.PHASE_INPUT))
+    task, models = world.machine.task("a")
+    task.ClearField("masking")
+    assert "not masked as the study says" in world.ask("a", (task, models)).frame.refusal.reason
+
+
+def test_a_spoilt_masked_update_fails_the_sum_and_not_the_model(world):
+    good = world.begin(cohorts.quick()).advance(in_round(2, pb.PHASE_INPUT)).model_sha256
+    reply = world.ask("a")
+    reply.tensors[sums.TERMS][5] += 1 << 50
+    world.deliver("a", reply)
+    run = world.advance()
+    assert (run.status, run.model_sha256) == ("failed", good) and "was refused" in run.error

@@ -1,0 +1,259 @@
+"""What a whole run finds, checked against independent libraries."""
+
+import io
+import re
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn import metrics as sk
+
+from rarefed import RiskModel, load_model
+from rarefed.simulation.in_process import federate
+from rarefed_aggregator.pages import report
+from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.split import split
+from rarefed_node.work import fitting
+from rarefed_shared.errors import InputError
+from rarefed_shared.model import calibration
+from rarefed_shared.training import Threshold
+from tests.support import cohorts
+
+BY_SEX = {"subgroups": ["sex"], "local_baseline": False}
+
+
+def as_cohorts(frames, by_patient=False):
+    return {name: cohorts.cohort(rows, by_patient) for name, rows in frames.items()}
+
+
+@pytest.mark.parametrize("min_cell", [1, 5])
+def test_pooled_figures_match_scikit_learn_on_the_pooled_test_rows(min_cell):
+    frames = {f"s{n}": cohorts.frame(4000, n, intercept=n / 2 - 2) for n in range(3)}
+    run, model = federate(cohorts.quick(evaluation=BY_SEX), as_cohorts(frames), min_cell)
+    tests = []
+    for name, rows in frames.items():
+        rows = rows.iloc[split(cohorts.cohort(rows), 0.2, 0).test]
+        risk, label = (
+            RiskModel(model).predict_proba(rows, name),
+            RiskModel(model).predict(rows, name),
+        )
+        tests.append(rows.assign(risk=risk[:, 1], flagged=np.array(label) == "ill"))
+        assert run.sites[name].metrics.auroc == pytest.approx(
+            sk.roc_auc_score(rows.outcome, risk[:, 1])
+        )
+    whole = pd.concat(tests)
+    male = (run.pooled.subgroups["sex"]["male"], whole[whole.sex == "male"])
+    for group, rows in ((run.pooled.model, whole), male):
+        found, y = group.metrics, rows.outcome
+        assert group.class_counts == {"well": (y == 0).sum(), "ill": y.sum()}
+        assert found.sensitivity == sk.recall_score(y, rows.flagged)
+        assert found.ppv == sk.precision_score(y, rows.flagged)
+        assert found.accuracy == sk.accuracy_score(y, rows.flagged)
+        assert group.approximate == (min_cell > 1)
+        # A merged group of five events stands at one point, which costs precision the most.
+        assert found.average_precision == pytest.approx(
+            sk.average_precision_score(y, rows.risk), abs=0.002 if min_cell == 1 else 0.01
+        )
+        assert (found.auroc, found.brier, found.observed_expected) == pytest.approx(
+            (
+                sk.roc_auc_score(y, rows.risk),
+                sk.brier_score_loss(y, rows.risk),
+                y.sum() / rows.risk.sum(),
+            ),
+            abs=0.002,
+        )
+    for threshold, benefit, _ in run.pooled.model.curves[0].decision:
+        over = whole.outcome[whole.risk >= threshold]
+        exact = (over.sum() - (1 - over).sum() * threshold / (1 - threshold)) / len(whole)
+        assert benefit == pytest.approx(exact, abs=0.002 if min_cell == 1 else 0.02)
+    assert run.within_site_auroc < run.pooled.model.metrics.auroc  # prevalence differs by site
+
+
+def test_nothing_is_fitted_or_chosen_on_test_rows():
+    sites = as_cohorts(cohorts.frames(), by_patient=True)
+    run, model = federate(cohorts.study(), sites)
+    for name, cohort in sites.items():
+        held_out = np.isin(np.arange(len(cohort.labels)), split(cohort, 0.2, 0).test)
+        columns = cohort.columns | {"chol": np.where(held_out, -1e6, cohort.columns["chol"])}
+        sites[name] = replace(
+            cohort, columns=columns | {"age": np.where(held_out, np.nan, columns["age"])}
+        )
+    other, other_model = federate(cohorts.study(), sites)
+    assert other_model.card == model.card and other.trials == run.trials
+    assert other.within_site_auroc < run.within_site_auroc - 0.1
+    assert sum(trial.chosen for trial in run.trials) == 1 and len(run.trials) == 24
+
+
+def test_the_default_finds_an_interaction_among_noise_and_gives_true_risks():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((12, 9000))
+    true = expit(1.5 * x[0] * x[1] + np.repeat([-3.5, -2.5, -1.5], 3000))
+    y = (random.random(9000) < true).astype(np.intp)
+    parts = {f"s{n}": slice(3000 * n, 3000 * (n + 1)) for n in range(3)}
+    sites = {s: Cohort({f"x{i}": x[i, p] for i in range(12)}, y[p]) for s, p in parts.items()}
+    study = cohorts.study(
+        features={f"x{i}": {"type": "number"} for i in range(12)},
+        evaluation={"local_baseline": False},
+    )
+    run, model = federate(study, sites)
+    assert run.settings.hidden and run.settings.imbalance == "balanced-mixup"
+    assert sorted(run.importance, key=run.importance.get)[-2:] in (["x0", "x1"], ["x1", "x0"])
+    for name, part in parts.items():
+        errors = model.predict(sites[name].columns, name)[0][1] - true[part]
+        assert (errors**2).mean() < 0.2 * true[part].var()  # it explains most of the true risk
+    everyone = {f"x{i}": x[i] for i in range(12)}
+    assert model.predict(everyone)[0][1].mean() == pytest.approx(y.mean(), rel=0.05)
+
+
+def test_a_site_with_few_events_leans_toward_the_federations_threshold():
+    random = np.random.default_rng(0)
+    scores = np.stack([np.zeros(400), random.normal(0, 0.2, 400)])
+    wide = calibration.histogram(random.normal(-2, 2, 10_000))[None].astype(np.float32)
+    plain = calibration.Calibration.identity(2, Threshold())
+
+    def pull(events):
+        counts = np.array([400 - events, events])
+        own, shrunk = (
+            fitting.own_calibration(scores, counts, plain, h, Threshold()) for h in (None, wide)
+        )
+        return np.diff(calibration.log_odds(np.array([own.thresholds[1], shrunk.thresholds[1]])))[0]
+
+    assert pull(4) > 4 * pull(100) > 0
+
+
+def test_stated_thresholds_are_used():
+    sites = cohorts.cohorts({"a": 5000, "b": 5000})
+    run, _ = federate(cohorts.quick({"threshold": {"risk": 0.07}}), sites)
+    assert {site.threshold for site in run.sites.values()} == {0.07}
+    study = cohorts.study(training={"threshold": {"sensitivity": 0.9}, "hidden": []})
+    assert federate(study, sites)[0].pooled.model.metrics.sensitivity == pytest.approx(
+        0.9, abs=0.04
+    )
+
+
+@pytest.mark.parametrize("study", [cohorts.study(), cohorts.quick({"calibrate": False})])
+def test_sites_with_one_class_or_one_row_train_and_their_nulls_have_reasons(study):
+    frames = cohorts.frames({"a": 200, "well": 60, "single": 1})
+    frames["well"]["outcome"] = 0
+    run, _ = federate(study, as_cohorts(frames))
+    assert run.sites["well"].metrics.auroc is None and run.sites["well"].metrics.accuracy > 0
+    assert "all of one class" in run.sites["well"].metrics.reasons["auroc"]
+    assert "no test rows" in run.sites["single"].metrics.reasons["auroc"]
+    assert "Summary" in report.render(run, [])
+
+
+def test_without_test_rows_every_row_trains():
+    run, _ = federate(cohorts.quick(test_fraction=0), cohorts.cohorts())
+    north = run.sites["north"]
+    assert (north.training_rows, north.metrics.auroc, run.pooled) == (300, None, None)
+    assert "has not been tested" in report.render(run, [])
+
+
+def test_a_constant_model_says_so():
+    run, _ = federate(cohorts.quick({"sparsity": 10}), cohorts.cohorts())
+    assert run.warnings[-1].startswith("THE MODEL IS CONSTANT")
+    assert '<p class="alert">THE MODEL IS CONSTANT' in report.render(run, [])
+
+
+def test_the_profile_flags_units_empty_columns_and_leaks():
+    frames = cohorts.frames({"a": 200, "mmol": 200, "zeros": 200, "leak": 200, "e": 200})
+    frames["mmol"]["chol"] /= 38.67
+    frames["zeros"]["chol"], frames["zeros"]["smoker"] = 0, np.nan
+    frames["leak"]["smoker"] = frames["leak"].outcome
+    frames["leak"]["age"] = 40 + 30 * frames["leak"].outcome + np.arange(200) % 20
+    run, _ = federate(cohorts.quick(), as_cohorts(frames), min_cell=5)
+    assert [re.match(r'\w+: "\w+" \w+ \w+', flag)[0] for flag in run.warnings] == [
+        'leak: "age" nearly equals',
+        'leak: "smoker" nearly equals',
+        'mmol: "chol" may be',
+        'zeros: "chol" is constant',
+        'zeros: "smoker" is empty',
+    ]
+
+
+def test_leave_one_site_out_models_never_see_their_site():
+    frames = cohorts.frames({"a": 300, "b": 300, "contrary": 1500})
+    frames["contrary"]["outcome"] = 1 - frames["contrary"].outcome
+    study = cohorts.quick(evaluation={"leave_one_site_out": True})
+    run, _ = federate(study, as_cohorts(frames))
+    contrary = run.sites["contrary"].performance
+    assert contrary.left_out.metrics.auroc < 0.3 < 0.7 < contrary.model.metrics.auroc
+    assert run.model_sha256 == federate(cohorts.quick(), as_cohorts(frames))[0].model_sha256
+    assert "Trained without the site" in report.render(run, [])
+
+
+def test_names_stay_text_in_the_report_and_in_csv(tmp_path):
+    attack = "<script>alert(1)</script>"
+    target = {"column": "outcome", "classes": {attack: ["0"], "=1+1": ["1"]}}
+    run, model = federate(cohorts.quick(name=attack, target=target), cohorts.cohorts())
+    run.warnings.append(attack)
+    run.sites[attack], run.importance[attack] = run.sites["north"], 1
+    page = report.render(run, [])
+    assert "<script" not in page and page.count("&lt;script&gt;") > 5
+    assert not re.search(r"(src|href)=|url\(", page)  # it needs no other file
+    cohorts.frame(50).to_csv(tmp_path / "rows.csv")
+    RiskModel(model).write_csv(tmp_path / "rows.csv", None, out := io.BytesIO())
+    assert set(pd.read_csv(io.BytesIO(out.getvalue())).label) == {attack, "'=1+1"}
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def exported(request):
+    """A model with every kind of input, and rows with gaps and stray values."""
+    frames = cohorts.frames()
+    for rows in frames.values():
+        rows["outcome"] += (request.param == 3) * (rows.age > 80)
+        rows["chol"] = np.exp(rows.chol / 30)  # skewed, so that it gets a log scale
+        rows.loc[::9, "sex"], rows.loc[::11, "smoker"] = None, np.nan
+    target = {"column": "outcome", "classes": {f"c{n}": [n] for n in range(request.param)}}
+    _, model = federate(cohorts.quick({"hidden": [16, 8]}, target=target), as_cohorts(frames))
+    scaling = model.card.federation.scaling
+    assert any(one.knee for one in scaling) and any(one.gap for one in scaling)
+    rows = frames["west"]
+    rows.loc[1, "age"], rows.loc[2, "chol"] = 300, 1e9
+    return model, rows
+
+
+@pytest.mark.parametrize("site", [None, "west"])
+def test_onnx_torch_and_the_command_agree_with_predict(exported, tmp_path, site):
+    import torch
+
+    model, rows = exported
+    model.save(tmp_path / "model")
+    loaded = load_model(tmp_path)
+    expected = loaded.predict_proba(rows, site)
+    shown = expected[:, 1:] if len(loaded.classes) == 2 else expected
+
+    onnx.checker.check_model(graph := loaded.to_onnx(site), full_check=True)
+    feed = {name: rows[[name]].to_numpy(np.float32) for name in ("age", "chol", "smoker")}
+    feed["sex"] = rows[["sex"]].fillna("").to_numpy(object)
+    (risk,) = onnxruntime.InferenceSession(graph).run(["risk"], feed)
+    np.testing.assert_allclose(risk, shown, atol=1e-5)
+
+    logits = loaded.torch_module(site)(torch.from_numpy(loaded.inputs(rows, site)))
+    np.testing.assert_allclose(logits.softmax(1).detach(), expected, atol=1e-5)
+
+    rows.to_csv(tmp_path / "rows.csv", sep=";", decimal=",")
+    (warning,) = loaded.write_csv(tmp_path / "rows.csv", site, out := io.BytesIO())
+    printed = pd.read_csv(io.BytesIO(out.getvalue()))
+    np.testing.assert_allclose(printed.filter(like="risk"), shown, atol=1e-6)
+    assert printed.label.tolist() == loaded.predict(rows, site) and '"age" is outside' in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("weights.safetensors", lambda b: b[:-4] + bytes(4), "do not match"),
+        ("weights.safetensors", lambda b: b[:50], "damaged"),
+        ("model.json", lambda b: b[:50], "damaged"),
+        ("model.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "newer Rarefed"),
+    ],
+)
+def test_a_damaged_model_is_refused(exported, tmp_path, name, change, message):
+    exported[0].save(tmp_path)
+    (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
+    with pytest.raises(InputError, match=message):
+        load_model(tmp_path)

@@ -1,0 +1,93 @@
+import asyncio
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_shared.errors import InputError
+from rarefed_shared.stats.moments import Moments
+from rarefed_shared.wire import fixed_point, frames, masks
+
+
+def receive(sent, limit=1 << 30):
+    async def stream():
+        for frame in sent:
+            yield pb.NodeFrame.FromString(frame.SerializeToString())
+
+    async def collect():
+        return [tensors async for _, tensors in frames.messages(stream(), lambda _: limit)]
+
+    return asyncio.run(collect())
+
+
+def test_large_tensors_travel_in_chunks_under_the_receive_limit():
+    random = np.random.default_rng(0)
+    tensors = {
+        "big": random.random((1500, 1000), np.float32),
+        "none": np.zeros(0, np.int64),
+        "sum": random.integers(-(2**62), 2**62, 300_000),
+    }
+    sent = list(frames.to_frames(pb.NodeFrame(answer=pb.Answer()), tensors))
+    assert max(frame.ByteSize() for frame in sent) < 4 << 20
+    first, second = receive(sent + sent)
+    for name, array in tensors.items():
+        np.testing.assert_array_equal(first[name], array, strict=True)
+        np.testing.assert_array_equal(second[name], array, strict=True)
+    assert "too large" in str(receive(sent, limit=1 << 20)[0])
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        {"dtype": pb.D_TYPE_INT64, "shape": [2], "data": bytes(8)},
+        {"dtype": pb.D_TYPE_UNSPECIFIED, "shape": [1], "data": bytes(8)},
+        {"dtype": pb.D_TYPE_INT64, "shape": [0, 2**63], "data": b""},
+        {"dtype": pb.D_TYPE_INT64, "shape": [0, 2**30, 2**30, 2**30], "data": b""},
+    ],
+)
+def test_a_malformed_tensor_is_an_error(tensor):
+    assert isinstance(receive([pb.NodeFrame(tensors=[tensor])])[0], InputError)
+
+
+@given(st.lists(st.tuples(st.floats(-100, 100), st.integers(1, 10**6)), min_size=1, max_size=5))
+def test_a_sum_is_the_weighted_mean_in_any_order(terms):
+    encoded = [fixed_point.encode([value], len(terms), rows) for value, rows in terms]
+    assert len({int(sum(order)[0]) for order in itertools.permutations(encoded)}) == 1
+    values, rows = zip(*terms, strict=True)
+    mean = fixed_point.decode(sum(encoded), sum(rows))[0]
+    assert mean == pytest.approx(np.average(values, weights=rows), abs=2**-24)
+
+
+@pytest.mark.parametrize(
+    ("value", "fault"), [(np.nan, "not finite"), (-np.inf, "not finite"), (600.0, "too large")]
+)
+def test_a_value_that_does_not_fit_is_never_clipped(value, fault):
+    fixed_point.encode([500.0], sites=1000, weight=10**6)  # 2**39 / 1e9 is about 550
+    with pytest.raises(InputError, match=fault):
+        fixed_point.encode([1.0, value], sites=1000, weight=10**6)
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(1e-6, 1e-7), (-3, 2), (1e9, 1), (0, 1e9)])
+def test_moments_keep_their_precision_from_tiny_to_huge(mean, spread):
+    parts = [np.random.default_rng(n).normal(mean, spread, 500 * n) for n in (1, 2, 3)]
+    total = sum(np.array(Moments(len(x), x.mean(), x.var()).encode()) for x in parts)
+    pooled = np.concatenate(parts)
+    assert Moments.decode(total) == pytest.approx((3000, pooled.mean(), pooled.var()), rel=1e-6)
+
+
+@given(st.integers(2, 120))
+def test_neighbours_are_mutual_and_few(count):
+    members = tuple(sorted(f"s{n}" for n in range(count)))
+    circles = masks.circles(members)
+    assert all(site in circles[peer] for site in members for peer in circles[site])
+    assert {len(circle) for circle in circles.values()} == {min(count, 17)}
+
+
+def test_contributors_that_masks_do_not_tie_together_are_noticed():
+    members = tuple(sorted(f"s{n}" for n in range(60)))
+    cut_off = set(members) - set(masks.circles(members)["s0"]) | {"s0"}
+    assert not masks.connected(members, cut_off)
+    assert masks.connected(members, set(members) - {"s0"})

@@ -1,0 +1,142 @@
+"""The real state machine and the real nodes' responders, with the test as the network."""
+
+import itertools
+import random
+from datetime import UTC, datetime, timedelta
+
+from rarefed_aggregator.access.authority import Authority
+from rarefed_aggregator.run import commands
+from rarefed_aggregator.run.machine import Machine
+from rarefed_aggregator.run.state import Run
+from rarefed_node.home import Home
+from rarefed_node.link.identity import Identity
+from rarefed_node.responder import Responder
+from rarefed_node.training.trainer import Trainer
+from rarefed_shared.wire import keys
+from tests.support import cohorts
+
+
+class World:
+    def __init__(self, folder, sizes=cohorts.SITES, policy=None):
+        Trainer().warm_up()
+        authority, self._ids = Authority.create(), itertools.count()
+        self.homes, self.identities, self.responders = {}, {}, {}
+        for name, rows in cohorts.frames(sizes).items():
+            key = keys.new_key()
+            certificate = authority.for_site(key.public_key(), name, keys.SITE, timedelta(1))
+            self.identities[name] = Identity(
+                site=name,
+                addresses=(),
+                authority=authority.pem,
+                certificate=keys.certificate_pem(certificate),
+                key=keys.key_pem(key),
+                issued_at=datetime.now(UTC),
+            )
+            self.homes[name] = Home(cohorts.write_site(folder / name, rows, policy), folder / name)
+            self.restart_node(name)
+
+    def restart_node(self, name):
+        self.responders[name] = Responder(self.homes[name])
+
+    def begin(self, study):
+        self.received, self.commits, self._checkpoint = [], [], {}
+        run_id = f"{next(self._ids):012x}"
+        for responder in self.responders.values():
+            responder.keep_only(set())
+        self.commit(commands.start(run_id, study, self.homes, datetime.now(UTC), "test"))
+        self.restart_aggregator()
+        return self
+
+    def commit(self, change):
+        self.commits.append(change)
+        self.run, self._stored, self._sum = (
+            change.run,
+            change.run.model_dump_json(),
+            change.masked_sum,
+        )
+        self._checkpoint = self._checkpoint if change.checkpoint is None else change.checkpoint
+
+    def restart_aggregator(self):
+        """Goes on from what was committed, and from nothing else."""
+        run = Run.model_validate_json(self._stored)
+        self.machine = Machine(run, self._checkpoint, self._sum) if run.status == "active" else None
+
+    def command(self, change):
+        self.commit(change)
+        self.restart_aggregator()
+
+    @property
+    def checkpoint(self):
+        return self._checkpoint
+
+    def ask(self, name, task=None):
+        return self.responders[name].respond(
+            self.identities[name], *(task or self.machine.task(name))
+        )
+
+    def deliver(self, name, reply):
+        self.received.append((name, reply))
+        if reply.frame.HasField("refusal"):
+            return self.machine.refuse(name, reply.frame.refusal)
+        return self.machine.answer(name, reply.frame.answer, reply.tensors)
+
+    def settle(self):
+        while self.machine and (change := self.machine.change()):
+            self.commit(change)
+            self.machine = self.machine.after(change)
+
+    def phase(self, silent=()):
+        """Every site that is asked answers, except the `silent`, for whom the deadline passes."""
+        machine, stub = self.machine, self.machine.stub
+        tasks = {name: machine.task(name) for name in sorted(machine.owing) if name not in silent}
+        for name, task in tasks.items():
+            self.deliver(name, self.ask(name, task))
+        machine.expire(stub)
+        self.settle()
+
+    def advance(self, condition=lambda machine: False, silent=()):
+        for _ in range(10_000):
+            if self.machine is None or condition(self.machine):
+                return self.run
+            self.phase(silent)
+        raise AssertionError("the run makes no progress")
+
+    def endure(self, seed):
+        """Finishes the run under a random schedule of loss, delay, repeats and restarts."""
+        dice, in_flight = random.Random(seed), []
+        while self.machine:
+            roll = dice.random()
+            if roll < 0.2 and self.machine.owing:  # a task, perhaps not for the first time
+                name = dice.choice(sorted(self.machine.owing))
+                in_flight.append((name, self.machine.task(name), None))
+            elif 0.2 < roll < 0.22:
+                self.restart_node(dice.choice(sorted(self.homes)))
+            elif 0.22 < roll < 0.23:
+                self.restart_aggregator()
+            elif 0.23 < roll < 0.25:
+                self.machine.expire(self.machine.stub)
+            elif in_flight:
+                name, task, reply = message = in_flight.pop(dice.randrange(len(in_flight)))
+                fate = dice.random()
+                if fate < 0.1:
+                    in_flight.append(message)  # it will come twice
+                if fate > 0.9:
+                    continue  # lost
+                if reply:
+                    self.deliver(name, reply)
+                elif task[0].ticket.stub == self.machine.stub:  # a stream keeps tasks in order
+                    in_flight.append((name, task, self.ask(name, task)))
+            if dice.random() < 0.8:  # otherwise a restart may come between an answer and its commit
+                self.settle()
+        return self.run
+
+
+def in_round(number, phase=None):
+    """A condition for `advance`: that training round is open, in that phase of masking."""
+
+    def reached(machine):
+        step = machine.brief.step
+        now = machine.task(machine.members[0])[0].masking.phase
+        return step.kind == "train" and step.round == number and phase in (None, now)
+
+    return reached

@@ -1,0 +1,174 @@
+"""Real processes are killed, frozen and cut off. Masking is on, as it is by default."""
+
+import json
+import random
+import resource
+import signal
+import subprocess
+import time
+
+import httpx
+import pytest
+
+from rarefed import Client
+from rarefed.simulation.in_process import federate
+from tests.support import cohorts, postgres
+from tests.support.processes import rarefed
+from tests.support.relay import Relay
+from tests.support.waiting import free_port, until
+
+
+def undisturbed(rounds):
+    return federate(cohorts.quick({"rounds": rounds}), cohorts.cohorts(), 5)[0].model_sha256
+
+
+def advances(client, run_id, seconds=60):
+    before = until(lambda: client.run(run_id), seconds).round
+    until(lambda: (run := client.run(run_id)).round > before or run.state == "finished", seconds)
+
+
+def assert_unharmed(client, run_id):
+    run = client.wait(run_id)
+    assert (run.state, run.masked) == ("finished", True), run.error
+    assert run.model_sha256 == undisturbed(run.round)
+    rounds = list(client.rounds(run_id))
+    assert [one.round for one in rounds] == list(range(1, run.round + 1))
+    assert not any(one.missing for one in rounds)
+
+
+def test_50_random_kills(fleet, database_url):
+    client = fleet.aggregator("--database", database_url)
+    fleet.nodes(client, cohorts.frames())
+    dice, runs = random.Random(0), []
+    for _ in range(50):
+        # Runs are short, so that kills also fall on profiling, calibration and evaluation.
+        if not runs or until(lambda: client.run(runs[-1])).state == "finished":
+            runs.append(client.start(cohorts.quick({"rounds": 25})).id)
+        else:
+            advances(client, runs[-1])
+        time.sleep(dice.uniform(0, 0.12))
+        victim = dice.choice(["aggregator", "aggregator", *cohorts.SITES])
+        fleet.kill(victim)
+        fleet.start(victim)
+    assert len(runs) > 2
+    for run_id in runs:
+        assert_unharmed(client, run_id)
+
+
+def test_a_silent_partition_is_noticed_and_work_is_delivered_afterwards(fleet):
+    with Relay(fleet.grpc_port) as relay:
+        client = fleet.aggregator(
+            "--public-host", f"127.0.0.1:{relay.port}", "--grpc-host", "127.0.0.1"
+        )
+        nodes = fleet.nodes(client, cohorts.frames())
+        run = client.start(cohorts.quick({"rounds": 150}))
+        advances(client, run.id)
+        relay.partition()
+        until(
+            lambda: (
+                {site.state for site in client.sites()} == {"offline"}
+                and not any(node.status().connected for node in nodes.values())
+            ),
+            30,
+        )
+        assert client.run(run.id).state == "waiting"
+        relay.heal()
+        assert_unharmed(client, run.id)
+
+
+def test_sigterm_drains_cleanly(fleet):
+    client = fleet.aggregator()
+    fleet.nodes(client, cohorts.frames())
+    run = client.start(cohorts.quick({"rounds": 150}))
+    for name in ("north", "aggregator"):
+        advances(client, run.id)
+        assert fleet.kill(name, signal.SIGTERM) == 0
+        assert all(json.loads(line)["level"] != "error" for line in fleet.log(name).splitlines())
+        fleet.start(name)
+    assert_unharmed(client, run.id)
+
+
+@pytest.mark.parametrize("name", ["aggregator", "north"])
+def test_a_disk_that_takes_no_more_pauses_work_and_loses_nothing(fleet, name):
+    client = fleet.aggregator()
+    fleet.nodes(client, cohorts.frames())
+    run = client.start(cohorts.quick({"rounds": 150}))
+    advances(client, run.id)
+    # A limit on file size fails writes as a full disk does, and needs no privileges.
+    process, unlimited = fleet.processes[name], resource.RLIM_INFINITY
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, unlimited))
+    stalled = until(lambda: (found := client.run(run.id)).state == "waiting" and found)
+    assert "disk" in f"{stalled.activity} {stalled.waiting_reasons}"
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert_unharmed(client, run.id)
+    assert process.poll() is None
+
+
+def test_a_database_outage_pauses_work_and_loses_nothing(fleet, postgres_server, postgres_url):
+    client = fleet.aggregator("--database", postgres_url)
+    fleet.nodes(client, cohorts.frames())
+    run = client.start(cohorts.quick({"rounds": 150}))
+    advances(client, run.id)
+    postgres_server.stop()
+    try:
+        until(lambda: httpx.get(f"{client.url}/readyz").status_code == 503)
+        assert httpx.get(f"{client.url}/healthz").status_code == 200
+    finally:
+        postgres_server.start()
+    assert_unharmed(client, run.id)
+    assert postgres.PASSWORD not in fleet.log("aggregator")
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_standby_takes_over_mid_run(fleet, postgres_url, how):
+    ports = fleet.grpc_port, free_port()
+    options = ["--database", postgres_url, "--grpc-host", "127.0.0.1"]
+    options += [f"--public-host=127.0.0.1:{port}" for port in ports]
+    first = fleet.aggregator(*options, name="first")
+    fleet.nodes(first, cohorts.frames())
+    second = fleet.aggregator(*options, name="second", grpc_port=ports[1])
+    until(lambda: "standing by" in httpx.get(f"{second.url}/readyz").text)
+    run = first.start(cohorts.quick({"rounds": 200}))
+    advances(first, run.id)
+    fleet.processes["first"].send_signal(how)
+    if how == signal.SIGKILL:
+        advances(second, run.id, 10)
+    else:
+        until(lambda: second.run(run.id), 10)
+        # The old leader wakes with the nodes still connected to it, and must commit nothing.
+        fleet.processes["first"].send_signal(signal.SIGCONT)
+        until(lambda: "standing by" in httpx.get(f"{first.url}/readyz").text)
+    assert_unharmed(second, run.id)
+
+
+def test_a_backup_taken_mid_run_restores_and_finishes(fleet, request, database_url):
+    on_postgres = database_url.startswith("postgresql")
+    client = fleet.aggregator(*["--database", database_url] * on_postgres)
+    fleet.nodes(client, cohorts.frames())
+    run = client.start(cohorts.quick({"rounds": 300}))
+    advances(client, run.id)
+    if on_postgres:
+        dump, restored = (
+            fleet.folder / "dump",
+            request.getfixturevalue("postgres_server").new_database(),
+        )
+        subprocess.run([postgres.program("pg_dump"), "-Fc", "-f", dump, database_url], check=True)
+        subprocess.run([postgres.program("pg_restore"), "-d", restored, dump], check=True)
+    else:
+        rarefed(
+            "aggregator",
+            "backup",
+            "--state",
+            fleet.folder / "aggregator",
+            "--out",
+            fleet.folder / "restored",
+        )
+    advances(client, run.id)
+    fleet.kill("aggregator")
+    options = ["--database", restored] if on_postgres else []
+    client = fleet.aggregator(*options, name="restored")
+    assert_unharmed(client, run.id)
+    token = rarefed(
+        "aggregator", "recover-token", "--state", fleet.folder / "restored", *options
+    ).stdout
+    assert Client(client.url, token).run(run.id).state == "finished"

@@ -1,0 +1,79 @@
+"""Public data sets, through the command."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rarefed import RiskModel
+from rarefed.simulation.in_process import federate
+from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.draft import draft
+from rarefed_node.site_file import SiteFile
+from rarefed_shared import documents
+from rarefed_shared.study import Study
+from tests.support import real_data
+from tests.support.processes import rarefed
+
+
+def test_the_stroke_trials_largest_countries(tmp_path):
+    real_data.stroke_table(min_rows=700).to_csv(tmp_path / "ist.csv", index=False)
+    study, table = real_data.EXAMPLES / "stroke-trial.yaml", ("--table", tmp_path / "ist.csv")
+    done = rarefed(
+        "simulate", study, *table, "--site-column", "COUNTRY", "--out", tmp_path, "--json"
+    )
+    run = json.loads(done.stdout)
+    print(list(run["sites"]), run["within_site_auroc"])
+    assert run["within_site_auroc"] >= 0.78
+    assert 0.9 < run["pooled"]["model"]["metrics"]["observed_expected"] < 1.1
+
+
+def test_three_class_thyroid(tmp_path):
+    run, model = federate(*real_data.thyroid(tmp_path, classes=3))
+    assert run.pooled.model.metrics.macro_f1 >= 0.85
+    _, rows = real_data.thyroid_table(3)
+    assert RiskModel(model).predict_proba(rows).sum(axis=1) == pytest.approx(np.ones(7200))
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "shape"),
+    [
+        ("biolincc_names.csv", "MI_FCHD", (3234, 11)),
+        ("bom_semicolon_words.csv", "TenYearCHD", None),
+        ("framingham.xlsx", "TenYearCHD", None),
+        ("semicolon_decimal_comma.csv", "TenYearCHD", None),
+        ("trailing_semicolons.csv", "TenYearCHD", None),
+        ("yes_no_mf.csv", "TenYearCHD", (3390, 15)),
+    ],
+)
+def test_files_from_the_wild_train_from_their_own_draft(name, target, shape):
+    site = SiteFile(source=real_data.folder("wild") / name)
+    text = draft(site, target, "wild") + "training: {hidden: []}\n"
+    study = documents.parse(Study, text.encode(), "the draft")
+    cohort = Cohort.load(site, study)
+    print(len(cohort.labels), len(study.features))
+    assert (len(cohort.labels), len(study.features)) == shape
+    assert federate(study, {"site": cohort})[0].within_site_auroc > 0.65
+
+
+def test_the_paper_command_and_its_cohorts_through_the_real_services(tmp_path):
+    done = rarefed("paper", "--data", real_data.folder("paper"), "--seeds", 2, "--out", tmp_path)
+    assert "(59.1)" in done.stdout and all(
+        (tmp_path / f"figure{n}.png").exists() for n in (2, 3, 4)
+    )
+    results = pd.read_csv(tmp_path / "results.csv").set_index(["recipe", "setting", "site", "seed"])
+    assert len(results) == 9 * 4 * 2 and results.macro_f1.between(0, 1).all()
+
+    folder = tmp_path / "cohorts"
+    sizes = {"framingham": 4240, "cleveland": 282, "long-beach": 200, "switzerland": 123}
+    sites = [f"--site={name}={folder / name}.yaml" for name in sizes]
+    run = json.loads(
+        rarefed("simulate", folder / "study.yaml", *sites, "--out", tmp_path, "--json").stdout
+    )
+    for name, rows in sizes.items():
+        expected = results.loss["paper-balanced-mixup", "federated", name, 0]
+        assert (run["sites"][name]["rows"], run["sites"][name]["metrics"]["loss"]) == (
+            rows,
+            pytest.approx(expected),
+        )
