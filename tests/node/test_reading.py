@@ -75,7 +75,7 @@ SAVED = {
     "reordered": each_line(lambda _, line: ",".join(line.split(",")[::-1])),
     "free text": each_line(lambda n, line: line + (',"a, b\nc ""d"""' if n else ",note")),
     "trailing commas": each_line(lambda n, line: line + ",," * bool(n)),
-    "trailing semicolons": each_line(lambda n, line: line + ";" * (9 - n)),
+    "trailing semicolons": each_line(lambda n, line: line + ";" * (9 - n) + "a note" * (n == 2)),
     "case and spaces": CLEAN.upper().replace(",", " , ").replace("TOTAL CHOL", "Total_Chol"),
     "words": CLEAN.replace(",1,", ",Yes,").replace(",0,", ",FALSE,").replace(",1\n", ",yes\n"),
     "floats": CLEAN.replace(",1,", ",1.0,").replace(",0\n", ",0.0\n").replace("61", "6.1E+01"),
@@ -179,6 +179,16 @@ def test_an_ambiguous_or_wrong_file_names_the_cause(tmp_path, content, message):
 def test_a_damaged_file_is_named(tmp_path, name):
     with pytest.raises(DataError, match="damaged"):
         load(tmp_path, CLEAN, name)
+
+
+def test_an_error_does_not_tell_whether_a_patient_has_some_value(tmp_path):
+    def told(guess):
+        study = cohorts.study(features={guess: {"type": "number"}, "0": {"type": "number"}})
+        with pytest.raises(DataError) as caught:
+            load(tmp_path, CLEAN, study=study)
+        return caught.value.tell("outside").replace(guess, "GUESS")
+
+    assert told("Zürich") == told("Zagreb")
 
 
 def test_a_file_that_unpacks_beyond_reason_is_refused(tmp_path):

@@ -17,9 +17,9 @@ SHARED = {
 }
 
 
-def rarefed(*arguments, check=True, **options):
+def rarefed(*arguments, check=True, timeout=600, **options):
     done = subprocess.run(
-        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == check, done.stderr

@@ -17,7 +17,8 @@ def test_schemathesis_finds_no_server_error(stack, tmp_path, service):
     # Real ids let it reach past "not found". Event streams last as long as their runs, and
     # revoking its own token would end the test early.
     (tmp_path / "schemathesis.toml").write_text(
-        f'[dictionaries.ids]\nvalues = {ids}\n[parameters]\n"path.id" = {{dictionary = "ids", probability = 0.8}}\n'
+        f"[dictionaries.ids]\nvalues = {ids}\n"
+        '[parameters]\n"path.id" = {dictionary = "ids", probability = 0.8}\n'
     )
     done = subprocess.run(
         [

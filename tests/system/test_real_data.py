@@ -40,10 +40,10 @@ def test_three_class_thyroid(tmp_path):
     ("name", "target", "shape"),
     [
         ("biolincc_names.csv", "MI_FCHD", (3234, 11)),
-        ("bom_semicolon_words.csv", "TenYearCHD", None),
-        ("framingham.xlsx", "TenYearCHD", None),
-        ("semicolon_decimal_comma.csv", "TenYearCHD", None),
-        ("trailing_semicolons.csv", "TenYearCHD", None),
+        ("bom_semicolon_words.csv", "TenYearCHD", (3656, 14)),
+        ("framingham.xlsx", "TenYearCHD", (4238, 15)),
+        ("semicolon_decimal_comma.csv", "TenYearCHD", (4183, 14)),
+        ("trailing_semicolons.csv", "TenYearCHD", (4238, 15)),
         ("yes_no_mf.csv", "TenYearCHD", (3390, 15)),
     ],
 )
@@ -52,7 +52,6 @@ def test_files_from_the_wild_train_from_their_own_draft(name, target, shape):
     text = draft(site, target, "wild") + "training: {hidden: []}\n"
     study = documents.parse(Study, text.encode(), "the draft")
     cohort = Cohort.load(site, study)
-    print(len(cohort.labels), len(study.features))
     assert (len(cohort.labels), len(study.features)) == shape
     assert federate(study, {"site": cohort})[0].within_site_auroc > 0.65
 

@@ -2,6 +2,7 @@
 
 import os
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +15,18 @@ Database = Annotated[
     str | None,
     typer.Option(envvar="RAREFED_DATABASE", metavar="URL", help="Default: SQLite in --state."),
 ]
+
+
+def _secret(variable: str) -> str | None:
+    """Secrets are no options, which any user could read in the process list."""
+    if file := os.environ.get(f"{variable}_FILE"):
+        return Path(file).read_text().strip()
+    return os.environ.get(variable)
+
+
+def _pass_on_database_password() -> None:
+    if password := _secret("RAREFED_DATABASE_PASSWORD"):
+        os.environ["PGPASSWORD"] = password
 
 
 @app.command()
@@ -50,7 +63,8 @@ def serve(
     """Serve the federation. The first start makes the CA and writes admin.token in --state.
 
     RAREFED_SECRET encrypts the CA's key, and RAREFED_ADMIN_TOKEN sets the first token. Without
-    them, both are made and kept in --state.
+    them, both are made and kept in --state. RAREFED_DATABASE_PASSWORD is PostgreSQL's. Each of
+    the three can instead be read from the file that VARIABLE_FILE names.
     """
     from rarefed_aggregator import service
     from rarefed_shared.service import logs
@@ -58,6 +72,7 @@ def serve(
     from rarefed_shared.service.lifetime import run_until_signal
 
     logs.configure()
+    _pass_on_database_password()
     settings = service.Options(
         state=state,
         database=database,
@@ -65,8 +80,8 @@ def serve(
         grpc_host=grpc_host,
         grpc_port=grpc_port,
         http=HttpOptions(http_host, http_port, tls_cert, tls_key, behind_proxy),
-        secret=os.environ.get("RAREFED_SECRET"),
-        admin_token=os.environ.get("RAREFED_ADMIN_TOKEN"),
+        secret=_secret("RAREFED_SECRET"),
+        admin_token=_secret("RAREFED_ADMIN_TOKEN"),
         certificate_lifetime=timedelta(days=certificate_days),
     )
     run_until_signal(service.serve(settings))
@@ -86,6 +101,7 @@ def recover_token(state: options.State, database: Database = None) -> None:
     """Print a new admin token, straight from the database, when all others are lost."""
     from rarefed_aggregator.store.upkeep import new_admin_token
 
+    _pass_on_database_password()
     print(new_admin_token(state, database))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rarefed.commands import aggregator, local, members, node, options, output, runs
+from rarefed.commands import aggregator, local, members, node, options, output, probe, runs
 from rarefed_shared.errors import RarefedError
 
 app = options.group("Federated learning for hospitals with small, imbalanced tabular data.")
@@ -19,6 +19,7 @@ for command in (
     local.paper,
 ):
     app.command()(command)
+app.command()(probe.probe)
 app.add_typer(aggregator.app, name="aggregator")
 app.add_typer(members.sites, name="sites")
 app.add_typer(members.tokens, name="tokens")

@@ -59,6 +59,9 @@ class LocalFederation:
             stated[0] if stated else f"The simulation's {role} stopped. {' '.join(lines[-1:])}"
         )
 
+    def pid(self, role: str) -> int:
+        return self._hosts[role].pid
+
     def check(self) -> None:
         for role, host in self._hosts.items():
             if host.poll() is not None:

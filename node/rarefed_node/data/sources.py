@@ -15,8 +15,8 @@ from rarefed_node.data.problems import DataError, Fault
 from rarefed_node.data.table import (
     HEADER_SEARCH_ROWS,
     Table,
+    best_header,
     from_objects,
-    header_score,
     loose_key,
 )
 from rarefed_node.site_file import Query, SiteFile
@@ -93,12 +93,7 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Table:
         what = "it is not a workbook, or is damaged or protected by a password"
         raise DataError(path.name, Fault(what)) from None
     headers = {
-        name: max(
-            (header_score(row, wanted), -place)
-            for place, row in enumerate(rows[:HEADER_SEARCH_ROWS])
-        )
-        for name, rows in sheets.items()
-        if rows
+        name: best_header(rows[:HEADER_SEARCH_ROWS], wanted) for name, rows in sheets.items()
     }
     best = max((score for score, _ in headers.values()), default=0)
     fitting = [name for name, (score, _) in headers.items() if score == best]
@@ -107,7 +102,7 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Table:
     if len(fitting) > 1:
         remedy = "Name the one to use in the site file: `sheet: NAME`."
         raise DataError(path.name, Fault("several sheets have the columns", remedy, quoted=fitting))
-    top = -headers[fitting[0]][1]
+    top = headers[fitting[0]][1]
     header, *rows = sheets[fitting[0]][top:]
     columns = [from_objects([row[place] for row in rows]) for place in range(len(header))]
     names = [str(cell).removesuffix(".0").strip() for cell in header]

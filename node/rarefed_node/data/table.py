@@ -1,6 +1,8 @@
 """A source's cells, before anything is made of them, and finding the header above them."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +15,8 @@ from rarefed_shared.study import name_key
 
 HEADER_SEARCH_ROWS = 100
 MAX_COLUMNS = 20_000
+
+_NUMBER = re.compile(r"[+-]?[\d.,]+")
 
 Cells: TypeAlias = pa.ChunkedArray
 
@@ -52,9 +56,26 @@ def loose_key(name: str) -> str:
     return name_key(name.replace("_", " ").strip("\ufeff"))
 
 
-def header_score(row: Iterable[object], wanted: Collection[str]) -> int:
-    """How many of the `wanted` loose keys the row names."""
-    return len({loose_key(cell) for cell in row if isinstance(cell, str)}.intersection(wanted))
+def best_header(rows: Sequence[Sequence[object]], wanted: Collection[str]) -> tuple[int, int]:
+    """How many of the `wanted` loose keys the best of these rows names, and that row's place.
+
+    Below the first full row, one that reads like a patient's is never matched. Otherwise a study
+    could name a value as a column, and learn from the error whether some patient has it.
+    """
+    cells = [
+        {(i, loose_key(str(cell))) for i, cell in enumerate(row) if cell != ""} for row in rows
+    ]
+    repeats = Counter(cell for row in cells for cell in row)
+    full = max(map(len, cells), default=0) * 2 / 3
+    first = next((place for place, row in enumerate(cells) if len(row) >= full), 0)
+    ranks = [
+        (len({key for _, key in row}.intersection(wanted)), len(row), -place)
+        for place, row in enumerate(cells)
+        if place <= first
+        or not any(repeats[cell] > 1 or _NUMBER.fullmatch(cell[1]) for cell in row)
+    ]
+    score, _, place = max(ranks, default=(0, 0, 0))
+    return score, -place
 
 
 def to_numpy(cells: Cells) -> NDArray[Any]:

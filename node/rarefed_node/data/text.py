@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import charset_normalizer
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from rarefed_node.data.problems import DataError, Fault
-from rarefed_node.data.table import HEADER_SEARCH_ROWS, MAX_COLUMNS, Table, header_score
+from rarefed_node.data.table import HEADER_SEARCH_ROWS, MAX_COLUMNS, Table, best_header
 
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 21
@@ -33,8 +32,8 @@ def read(name: str, data: bytes, wanted: Collection[str], encoding: str | None) 
         raise DataError(name, Fault(f"it has more than {MAX_COLUMNS:,} columns"))
     start = sum(map(len, lines[: header.line]))
     if header.separator != ";" and header.names[-1].endswith(";"):
-        # A spreadsheet that expected semicolons has padded every line with them.
-        data, start = re.sub(rb"(?<!;);+(?=[\r\n]|\Z)", b"", data[start:]), 0
+        # A spreadsheet that expected semicolons has padded every line with cells that have no name.
+        data, start = re.sub(rb"(?<!;)(;;;[^\r\n]*|;+(?=[\r\n]|\Z))", b"", data[start:]), 0
         header.names[-1] = header.names[-1].rstrip(";")
     body = memoryview(data)[start:]
     table = _read_regular(body, header, data.count(b'"') if b'"' in data else 0)
@@ -74,13 +73,14 @@ def _find_header(name: str, lines: list[bytes], wanted: Collection[str]) -> _Hea
     for separator in _SEPARATORS:
         try:
             text = (line.decode(errors="replace") for line in lines)
-            for line, row in islice(_rows(text, separator, strict=False), HEADER_SEARCH_ROWS):
-                score = header_score((cell.rstrip(";") for cell in row), wanted)
-                rank = (score, sum(bool(cell.strip()) for cell in row))
-                if score and rank > best_rank:
-                    best, best_rank = _Header([cell.strip() for cell in row], separator, line), rank
+            rows = list(_rows(text, separator, strict=False))
         except csv.Error:
             continue  # under a wrong separator a whole line can exceed the field size limit
+        score, place = best_header([[cell.rstrip(";") for cell in row] for _, row in rows], wanted)
+        if score:
+            line, row = rows[place]
+            if (rank := (score, sum(bool(cell.strip()) for cell in row))) > best_rank:
+                best, best_rank = _Header([cell.strip() for cell in row], separator, line), rank
     if best is None:
         raise no_header(name, wanted, "It needs a header, and , ; tab or | between cells.")
     return best

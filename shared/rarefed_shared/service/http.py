@@ -81,14 +81,19 @@ async def _bearer_token(
 BearerToken = Annotated[str, Depends(_bearer_token)]
 
 
-class _BodyLimit:
-    """FastAPI's own `max_body_size` answers in plain text, not with a problem."""
+class _Bodies:
+    """Limits a body's size, which FastAPI's own option would refuse in plain text.
+
+    It also ignores the stated type, so that a plain `curl -d` works. That is safe from cross-site
+    forms, because no cookie can stand in for a token.
+    """
 
     def __init__(self, app: ASGIApp, limit: int) -> None:
         self.app, self.limit = app, limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         size = 0
+        scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
 
         async def counted() -> Message:
             nonlocal size
@@ -109,14 +114,14 @@ def create_app(
         title=title,
         description=description,
         version=version("rarefed"),
-        strict_content_type=False,  # a plain `curl -d` works; no cookie can stand in for a token
+        strict_content_type=False,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redoc_url=None,
         # Telemetry would hand request bodies and exception texts to whatever exporter is installed.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.add_middleware(_BodyLimit, limit=max_body)
+    app.add_middleware(_Bodies, limit=max_body)
 
     @app.exception_handler(RarefedError)
     async def _ours(_: Request, error: RarefedError) -> Response:

@@ -1,0 +1,34 @@
+import argparse
+import os
+from pathlib import Path
+
+if __name__ == "__main__":
+    # These hold OpenBLAS to an older processor's kernels. They must go before NumPy loads.
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(variable, None)
+    from tests.benchmarks import accuracy, federation, local
+
+    quick = [
+        federation.job,
+        federation.rounds,
+        federation.cold,
+        local.step,
+        local.load,
+        local.predict,
+    ]
+    slow = [federation.sites, federation.hospitals, federation.soak, local.large, accuracy.accuracy]
+    known = {benchmark.__name__: benchmark for benchmark in quick + slow}
+    parser = argparse.ArgumentParser(
+        "make bench ARGS=",
+        epilog="\n".join(f"{name:<10} {one.__doc__}" for name, one in known.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: the first six below")
+    parser.add_argument("--flare", type=Path, help="a virtual environment with nvflare and torch")
+    parser.add_argument("--flower", type=Path, help="a virtual environment with flwr and torch")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - known.keys():
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    peers = {peer: path for peer in ("flare", "flower") if (path := getattr(arguments, peer))}
+    for benchmark in [known[name] for name in arguments.names] or quick:
+        benchmark(peers)

@@ -1,0 +1,205 @@
+import base64
+import json
+
+import pytest
+import yaml
+
+from rarefed_shared.wire import keys
+from tests.support import cohorts
+from tests.support.real_data import ROOT
+from tests.support.waiting import until
+
+CHARTS = ROOT / "deploy/helm"
+STANDBY = {"postgresSecret": "rarefed", "replicas": 2}
+VARIANTS = [
+    ("coordinator", {}),
+    (
+        "coordinator",
+        STANDBY
+        | {
+            "publicHosts": ["a.example.org", "b.example.org:443"],
+            "http": {"tlsSecret": "tls"},
+            "ingress": {"enabled": True, "host": "a.example.org", "tlsSecret": "tls"},
+            "serviceMonitor": {"enabled": True, "tokenSecret": "viewer"},
+        },
+    ),
+    ("site", {"data": {"claim": "exports"}}),
+    (
+        "site",
+        {
+            "data": {"sqlSecret": "warehouse"},
+            "gpu": 1,
+            "proxy": "http://proxy.example.org:3128",
+            "api": {"tlsSecret": "tls", "from": [{"podSelector": {}}]},
+        },
+    ),
+]
+# Enough of the Prometheus operator's definition for the API server to know the kind.
+SERVICE_MONITORS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: servicemonitors.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  scope: Namespaced
+  names: {plural: servicemonitors, kind: ServiceMonitor}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
+
+
+def render(engine, chart, values, release="test", check=True):
+    command = ("helm", "template", release, CHARTS / chart, "--values=-")
+    return engine.run(*command, input=json.dumps(values), check=check)
+
+
+@pytest.fixture(scope="module")
+def kubectl(engine, tmp_path_factory):
+    """A real API server and the Deployment controllers. There is no kubelet, so no pod runs."""
+    folder = tmp_path_factory.mktemp("kubernetes")
+    (key := folder / "key.pem").write_text(keys.key_pem(keys.new_key()))
+    (folder / "tokens").write_text("test-token,admin,1,system:masters\n")
+    config = {
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "users": [{"name": "test", "user": {"token": "test-token"}}],
+        "clusters": [
+            {
+                "name": "test",
+                "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True},
+            }
+        ],
+    }
+    (folder / "config").write_text(json.dumps(config))
+    # The API server will not advertise a loopback address, so the namespace gets one of its own.
+    engine.run("ip", "link", "add", "near", "type", "veth", "peer", "name", "far")
+    engine.run("ip", "address", "add", "192.0.2.1/32", "dev", "near")
+    daemons = [
+        engine.daemon("etcd", f"--data-dir={folder}/etcd"),
+        engine.daemon(
+            *("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", f"--cert-dir={folder}"),
+            *("--bind-address=127.0.0.1", "--advertise-address=192.0.2.1"),
+            *(f"--token-auth-file={folder}/tokens", "--disable-admission-plugins=ServiceAccount"),
+            *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
+            *("--service-account-issuer=test", "--service-cluster-ip-range=198.51.100.0/24"),
+        ),
+    ]
+
+    def run(*arguments, **options):
+        base = ("kubectl", f"--kubeconfig={folder}/config", f"--cache-dir={folder}/cache")
+        return engine.run(*base, *arguments, **options)
+
+    until(lambda: run("get", "namespace", "default", check=False).returncode == 0, 90)
+    labels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
+    run("label", "namespace", "default", *labels)
+    run("apply", "-f-", input=SERVICE_MONITORS)
+    run("wait", "--for=condition=Established", "crd/servicemonitors.monitoring.coreos.com")
+    daemons.append(
+        engine.daemon(
+            *("kube-controller-manager", f"--kubeconfig={folder}/config", "--secure-port=0"),
+            *("--controllers=deployment,replicaset", "--leader-elect=false"),
+        )
+    )
+    yield run
+    for daemon in daemons:
+        daemon.kill()
+
+
+@pytest.mark.parametrize(("chart", "values"), VARIANTS)
+def test_lint_and_a_server_side_dry_run(engine, kubectl, chart, values):
+    engine.run("helm", "lint", "--strict", CHARTS / chart, "--values=-", input=json.dumps(values))
+    manifests = render(engine, chart, values).stdout
+    dry_run = ("apply", "--dry-run=server", "--validate=strict", "-f-")
+    assert kubectl(*dry_run, input=manifests).stderr == ""
+    loosened = manifests.replace("runAsNonRoot: true", "runAsNonRoot: false")
+    assert "PodSecurity" in kubectl(*dry_run, input=loosened).stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [({"replicas": 2}, "needs PostgreSQL"), ({"replica": 2}, "replica")]
+)
+def test_wrong_values_are_refused(engine, values, message):
+    done = render(engine, "coordinator", values, check=False)
+    assert done.returncode and message in done.stderr
+
+
+def test_an_update_replaces_the_leader_although_no_new_pod_is_ready(engine, kubectl):
+    def images():
+        pods = json.loads(kubectl("get", "pods", "-ojson").stdout)["items"]
+        return {pod["metadata"]["name"]: pod["spec"]["containers"][0]["image"] for pod in pods}
+
+    kubectl("apply", "-f-", input=render(engine, "coordinator", STANDBY).stdout)
+    until(lambda: len(images()) == 2)
+    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+    kubectl("patch", "pod", min(images()), "--subresource=status", "-p", json.dumps(ready))
+    kubectl("wait", "--for=jsonpath={.status.availableReplicas}=1", "deploy/test-coordinator")
+    update = render(engine, "coordinator", STANDBY | {"image": {"tag": "next"}})
+    kubectl("apply", "-f-", input=update.stdout)
+    until(lambda: list(images().values()) == ["rarefed-aggregator:next"] * 2, 30)
+
+
+def test_the_rendered_pods_finish_a_run(engine):
+    def play(chart, values, release, *more):
+        rendered = yaml.safe_load_all(render(engine, chart, values, release).stdout)
+        kinds = ("Deployment", "ConfigMap", "PersistentVolumeClaim")
+        documents = [*more, *(one for one in rendered if one and one["kind"] in kinds)]
+        engine.run(
+            "podman", "kube", "play", "--network=pods", "-", input=yaml.safe_dump_all(documents)
+        )
+        names = ("podman", "ps", f"--filter=name=^{release}-", "--format={{.Names}}")
+        return engine.run(*names).stdout.strip()
+
+    def command(*arguments, **options):
+        script = 'RAREFED_TOKEN=$(cat /state/admin.token) exec rarefed "$@"'
+        return engine.run(
+            "podman", "exec", "-i", aggregator, "sh", "-c", script, "-", *arguments, **options
+        )
+
+    engine.run("podman", "network", "create", "pods")
+    try:
+        aggregator = play("coordinator", {"publicHosts": ["hub-coordinator-pod-0"]}, "hub")
+        until(lambda: command("probe", check=False).returncode == 0)
+        nodes = []
+        for name, rows in cohorts.frames({"north": 300, "south": 200}).items():
+            engine.run("podman", "volume", "create", f"{name}-data")
+            where = engine.run(
+                "podman", "volume", "inspect", "-f", "{{.Mountpoint}}", f"{name}-data"
+            )
+            rows.to_csv(f"{where.stdout.strip()}/patients.csv")
+            token = base64.b64encode(command("sites", "invite", name).stdout.encode()).decode()
+            secret = {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": f"{name}-invitation"},
+                "data": {"invitation": token},
+            }
+            values = {
+                "invitationSecret": f"{name}-invitation",
+                "data": {"claim": f"{name}-data"},
+                "siteFile": "source: /data/patients.csv\npolicy: {approval: auto}\n",
+            }
+            nodes.append(play("site", values, name, secret))
+        until(lambda: command("sites", "list").stdout.count("online") == 2, 90)
+        for node in nodes:
+            engine.run("podman", "exec", node, "rarefed", "probe")
+        study = cohorts.quick().model_dump_json()
+        run = json.loads(
+            command("runs", "start", "/dev/stdin", "--wait", "--json", input=study).stdout
+        )
+        assert (run["state"], run["masked"], list(run["sites"])) == (
+            "finished",
+            True,
+            ["north", "south"],
+        )
+    except AssertionError:
+        print(
+            engine.run(
+                "sh", "-c", "podman ps -a; podman ps -aq | xargs -n1 podman logs 2>&1", check=False
+            ).stdout
+        )
+        raise
+    finally:
+        engine.clear()
