@@ -15,6 +15,13 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_NODES = 200_000  # with aliases expanded
 
+# Causes of a syntax error that do not show in an editor, or that YAML's own words do not name.
+_UNSEEN = {
+    b"\n\t": " YAML is indented with spaces, not tabs.",
+    "\u00a0".encode(): " The file has no-break spaces, which must be plain ones.",
+    b"```": " Remove the lines with ```.",
+}
+
 
 class Document(BaseModel):
     """An immutable model in which an unknown key is an error that suggests the nearest one."""
@@ -117,7 +124,10 @@ def parse(kind: type[D], content: bytes, where: str) -> D:
         tree = yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{where}{line}: not valid YAML or JSON: {error.problem}.") from None
+        hints = "".join(hint for unseen, hint in _UNSEEN.items() if unseen in content)
+        raise InputError(
+            f"{where}{line}: not valid YAML or JSON: {error.problem}.{hints}"
+        ) from None
     except yaml.YAMLError:
         raise InputError(f"{where} is not YAML or JSON text. Save it as UTF-8.") from None
     if not isinstance(tree, dict):

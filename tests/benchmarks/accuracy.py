@@ -1,4 +1,4 @@
-"""The default recipe against models that see all rows, on the same splits. It needs the real data."""
+"""The default recipe against models that see all rows, on the same splits of public data."""
 
 import multiprocessing
 import os

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the paper's job, real services to run it on, and a table of results."""
+"""What the benchmarks share: the paper's job, real services to run it on, and the output."""
 
 import contextlib
 import statistics

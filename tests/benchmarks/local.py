@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import time
+import timeit
+from functools import partial
 
 import httpx
 import numpy as np
@@ -73,7 +75,7 @@ def step(_):
                 "µs",
             )
             square = np.ones((768, 768), np.float32)
-            peak = 768**3 / min(median_seconds(lambda: square @ square, 1) for _ in range(20))
+            peak = 768**3 / min(timeit.repeat(partial(np.dot, square, square), number=1, repeat=20))
             products = batch * (3 * network.matrix_size - widths[0] * widths[1])
             ratio("  Rarefed / its products at BLAS's peak", ours, 1e6 * products / peak, "µs")
 

@@ -1,10 +1,8 @@
-import base64
 import json
 
 import pytest
 import yaml
 
-from rarefed_shared.wire import keys
 from tests.support import cohorts
 from tests.support.real_data import ROOT
 from tests.support.waiting import until
@@ -60,7 +58,8 @@ def render(engine, chart, values, release="test", check=True):
 def kubectl(engine, tmp_path_factory):
     """A real API server and the Deployment controllers. There is no kubelet, so no pod runs."""
     folder = tmp_path_factory.mktemp("kubernetes")
-    (key := folder / "key.pem").write_text(keys.key_pem(keys.new_key()))
+    (key := folder / "key.pem").touch()
+    engine.run("openssl", "genrsa", "-out", key)
     (folder / "tokens").write_text("test-token,admin,1,system:masters\n")
     config = {
         "current-context": "test",
@@ -142,10 +141,16 @@ def test_an_update_replaces_the_leader_although_no_new_pod_is_ready(engine, kube
 
 
 def test_the_rendered_pods_finish_a_run(engine):
-    def play(chart, values, release, *more):
-        rendered = yaml.safe_load_all(render(engine, chart, values, release).stdout)
+    def play(chart, values, release, invitation=""):
+        # Podman 4.3 cannot mount a Secret, so a ConfigMap stands in for it at the same path.
+        rendered = render(engine, chart, values, release).stdout
+        rendered = rendered.replace("secret: {secretName:", "configMap: {name:")
         kinds = ("Deployment", "ConfigMap", "PersistentVolumeClaim")
-        documents = [*more, *(one for one in rendered if one and one["kind"] in kinds)]
+        documents = [one for one in yaml.safe_load_all(rendered) if one and one["kind"] in kinds]
+        metadata, data = {"name": f"{release}-invitation"}, {"invitation": invitation}
+        documents.append(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        )
         engine.run(
             "podman", "kube", "play", "--network=pods", "-", input=yaml.safe_dump_all(documents)
         )
@@ -169,19 +174,12 @@ def test_the_rendered_pods_finish_a_run(engine):
                 "podman", "volume", "inspect", "-f", "{{.Mountpoint}}", f"{name}-data"
             )
             rows.to_csv(f"{where.stdout.strip()}/patients.csv")
-            token = base64.b64encode(command("sites", "invite", name).stdout.encode()).decode()
-            secret = {
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": {"name": f"{name}-invitation"},
-                "data": {"invitation": token},
-            }
             values = {
                 "invitationSecret": f"{name}-invitation",
                 "data": {"claim": f"{name}-data"},
                 "siteFile": "source: /data/patients.csv\npolicy: {approval: auto}\n",
             }
-            nodes.append(play("site", values, name, secret))
+            nodes.append(play("site", values, name, command("sites", "invite", name).stdout))
         until(lambda: command("sites", "list").stdout.count("online") == 2, 90)
         for node in nodes:
             engine.run("podman", "exec", node, "rarefed", "probe")

@@ -71,6 +71,7 @@ SAVED = {
     "title": 'Export of "age, outcome"\nWard 3,,,,\n\n' + CLEAN,
     "excel's hint": "sep=;\n" + SEMICOLONS,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "a rule under the header": CLEAN.replace("\n", "\n---,-,,-,-\n", 1),
     "index column": each_line(lambda n, line: f"{n or ''},{line}"),
     "reordered": each_line(lambda _, line: ",".join(line.split(",")[::-1])),
     "free text": each_line(lambda n, line: line + (',"a, b\nc ""d"""' if n else ",note")),
@@ -109,6 +110,11 @@ def test_gzip_parquet_and_excel(tmp_path):
     with pytest.raises(DataError, match="`sheet: NAME`"):
         Cohort.load(SiteFile(source=book), STUDY)
     assert_clean(Cohort.load(SiteFile(source=book, sheet="Copy"), STUDY))
+
+
+def test_a_workbook_with_decimal_commas_typed_as_text(tmp_path):
+    table().assign(age=[61, "47,0", 80]).to_excel(book := tmp_path / "book.xlsx")
+    assert_clean(Cohort.load(SiteFile(source=book), STUDY))
 
 
 def query(url, text="SELECT * FROM visits"):
@@ -158,6 +164,7 @@ def test_a_postgresql_query_cannot_write_and_takes_its_password_from_the_environ
         (CLEAN.replace("212.5", "212").replace("1190.25", '"1,190"'), '`decimal: ","`'),
         (CLEAN.replace("212.5", '"212,5"'), "one decimal mark"),
         (CLEAN.replace("212.5", "212,5"), "do not have the header's 5 cells (row 2)"),
+        (each_line(lambda n, line: f"{n},{line}") + "Total,188,,1,,1\n", "holds totals (row 5)"),
         (CLEAN + "Total: 3\n", "Delete notes or totals"),
         (CLEAN.replace("None,1", 'None,"1'), "quotation mark is not closed"),
         (each_line(lambda n, line: line + ("," if n else ",age")), "several columns"),
@@ -167,7 +174,7 @@ def test_a_postgresql_query_cannot_write_and_takes_its_password_from_the_environ
         ("", "It needs a header"),
         (bytes(range(256)), "rows.csv"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_an_ambiguous_or_wrong_file_names_the_cause(tmp_path, content, message):
     with pytest.raises(DataError) as caught:

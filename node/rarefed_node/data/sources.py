@@ -43,7 +43,10 @@ def read(site: SiteFile, columns: Collection[str]) -> Table:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or "the file is damaged or cut short"
         raise DataError(str(source), Fault(f"it cannot be read: {cause}")) from None
-    return table.without_empty_rows()
+    if (table := table.without_empty_rows()).ends_in_totals():
+        fault = Fault("its last row holds totals", "Delete it.", lines=table.lines[-1:].tolist())
+        raise DataError(table.name, fault)
+    return table
 
 
 def _check_size(path: Path, unpacked: int) -> None:

@@ -16,6 +16,7 @@ from rarefed_shared.study import name_key
 HEADER_SEARCH_ROWS = 100
 MAX_COLUMNS = 20_000
 
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
 
 Cells: TypeAlias = pa.ChunkedArray
@@ -35,7 +36,15 @@ class Table:
         key = loose_key(name)
         return exact or [i for i, found in enumerate(self.header) if loose_key(found) == key]
 
+    def ends_in_totals(self) -> bool:
+        for column in self.columns[:3] if len(self.lines) > 1 else ():
+            last = column[-1].as_py()
+            if isinstance(last, str) and name_key(last).rstrip(":") in _TOTALS:
+                return bool(pc.sum(pc.equal(column, last)).as_py() == 1)
+        return False
+
     def without_empty_rows(self) -> "Table":
+        """A row with nothing but spaces or dashes in it is no patient."""
         empty = np.arange(len(self.lines))
         for column in self.columns:
             if not len(empty):
@@ -43,7 +52,7 @@ class Table:
             cells = column if len(empty) == len(column) else column.take(to_arrow(empty))
             blank = pc.is_null(cells)
             if pa.types.is_string(cells.type):
-                blank = pc.or_kleene(blank, pc.utf8_is_space(cells))
+                blank = pc.or_kleene(blank, pc.equal(pc.utf8_trim(cells, " \t\u00a0-"), ""))
             empty = empty[to_numpy(blank)]
         if not len(empty):
             return self
@@ -91,4 +100,11 @@ def from_objects(values: Sequence[object]) -> Cells:
     cells = [None if value == "" else value for value in values]
     if all(cell is None or type(cell) is float for cell in cells):
         return pa.chunked_array([cells], pa.float64())
-    return pa.chunked_array([[None if c is None else str(c) for c in cells]], pa.string())
+    return pa.chunked_array([[_text(cell) for cell in cells]], pa.string())
+
+
+def _text(cell: object) -> str | None:
+    """A whole number has no decimal mark, which could clash with that of the text around it."""
+    if isinstance(cell, float):
+        return str(cell).removesuffix(".0")
+    return None if cell is None else str(cell)
