@@ -25,8 +25,7 @@ services:
     environment:
       POSTGRES_USER: rarefed
       POSTGRES_PASSWORD_FILE: /secrets/password
-    tmpfs: [/tmp, "/run/postgresql:mode=1777"]
-    volumes: ["database:/var/lib/postgresql/data", "database-password:/secrets:ro"]
+    volumes: [/run/postgresql, "database:/var/lib/postgresql/data", "database-password:/secrets:ro"]
     networks: [database]
 
   aggregator:

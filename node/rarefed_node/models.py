@@ -12,7 +12,7 @@ from rarefed_node.data.table import loose_key
 from rarefed_node.site_file import NO_RULE, SiteFile
 from rarefed_shared.errors import ConflictError, InputError, NotFoundError
 from rarefed_shared.model.file import Model
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.service.files import write_private
 from rarefed_shared.study import name_key
 
@@ -63,6 +63,8 @@ class Predictor:
         features, rules = model.card.features, site.rules()
         self._local = {name: site.local_name(name) for name in features}
         self._rules = {name: rules.get(name_key(name), NO_RULE) for name in features}
+        widest = (-numbers.LARGEST, numbers.LARGEST)
+        self._limits = {n: numbers.compact(f.range or widest).tolist() for n, f in features.items()}
         self._known = {n: codes.vocabulary(f, self._rules[n]) for n, f in features.items()}
 
     def _cell(self, name: str, patient: views.Patient, place: int) -> float | bool | str | None:
@@ -74,15 +76,17 @@ class Predictor:
                 return value
         raise InputError(f'Patient {place + 1} has no "{local}". Send null if it is not known.')
 
-    def _column(self, name: str, patients: list[views.Patient]) -> Doubles:
+    def _column(self, name: str, patients: list[views.Patient]) -> Values:
         feature, known, rule = self.model.card.features[name], self._known[name], self._rules[name]
         cells = [self._cell(name, patient, place) for place, patient in enumerate(patients)]
         if feature.type == "number":
-            values = numbers.convert(np.array([numbers.of_cell(c, rule) for c in cells]), rule)
+            values = numbers.convert(
+                numbers.compact([numbers.of_cell(c, rule) for c in cells]), rule
+            )
         else:
             texts = ["" if cell is None else str(cell) for cell in cells]
             values = np.array([codes.code_of(text, known) for text in texts], np.float64)
-        low, high = feature.range or (-numbers.LARGEST, numbers.LARGEST)
+        low, high = self._limits[name]
         for place, value in enumerate(values.tolist()):
             if value < low or value > high:
                 stray = feature.range and np.isfinite(value)

@@ -130,8 +130,10 @@ def test_stated_thresholds_are_used():
     run, _ = federate(cohorts.quick({"threshold": {"risk": 0.07}}), sites)
     assert {site.threshold for site in run.sites.values()} == {0.07}
     study = cohorts.study(training={"threshold": {"sensitivity": 0.9}, "hidden": []})
-    assert federate(study, sites)[0].pooled.model.metrics.sensitivity == pytest.approx(
-        0.9, abs=0.04
+    unseen = cohorts.frame(50_000, 9)
+    labels = RiskModel(federate(study, sites)[1]).predict(unseen, "a")
+    assert sk.recall_score(unseen.outcome, np.array(labels) == "ill") == pytest.approx(
+        0.9, abs=0.02
     )
 
 

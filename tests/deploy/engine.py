@@ -111,7 +111,6 @@ class Engine:
         shutil.rmtree(root / "var/cache/apt/archives")
         if name == "postgres":
             shutil.copy(Path(__file__).with_name("postgres-entrypoint"), root)
-            (root / "run/postgresql").chmod(0o3777)  # as in the official image
             data = ("install", "-d", "-o", "postgres", "/var/lib/postgresql/data")
             subprocess.run(["chroot", root, *data], check=True)
         subprocess.run(["tar", "-C", root, "-cf", f"{root}.tar", "."], check=True)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rarefed_node.control.check import check
+from rarefed_node.data import text as text_files
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.draft import draft
 from rarefed_node.data.problems import DataError
@@ -87,8 +88,24 @@ SAVED = {
 }
 
 
+@pytest.fixture(params=["small", "large"])
+def size(request, monkeypatch):
+    """A large file is read in pieces, with its plain numbers parsed early. It must not matter."""
+    if request.param == "large":
+        monkeypatch.setattr(text_files, "_LARGE_BYTES", 0)
+        monkeypatch.setattr(text_files, "_PIECE_BYTES", 20)
+
+
+def test_large_numbers_keep_their_last_digits_and_a_range_includes_its_ends(tmp_path, size):
+    features = {"big": {"type": "number"}, "small": {"type": "number", "range": [0.1, 0.3]}}
+    rows = "big,small,outcome\n0.7,0.1,0\n0.7,0.2,0\n0.7,0.3,0\n1000000001.5,0.3,1\n"
+    cohort = load(tmp_path, rows, study=cohorts.study(features=features))
+    assert cohort.columns["big"].tolist() == [np.float32(0.7)] * 3 + [1000000001.5]
+    assert not cohort.out_of_range
+
+
 @pytest.mark.parametrize("how", SAVED)
-def test_a_file_as_people_save_it(tmp_path, how):
+def test_a_file_as_people_save_it(tmp_path, how, size):
     assert_clean(load(tmp_path, SAVED[how]))
 
 
@@ -176,7 +193,7 @@ def test_a_postgresql_query_cannot_write_and_takes_its_password_from_the_environ
     ],
     ids=range(19),
 )
-def test_an_ambiguous_or_wrong_file_names_the_cause(tmp_path, content, message):
+def test_an_ambiguous_or_wrong_file_names_the_cause(tmp_path, content, message, size):
     with pytest.raises(DataError) as caught:
         load(tmp_path, content)
     assert message in str(caught.value)
@@ -221,7 +238,7 @@ def test_the_site_file_maps_names_codes_and_units(tmp_path):
     }
     cohort, nan = load(tmp_path, local, columns=columns), np.nan
     expected = [[61, 93, nan], [194.35, nan, nan], [nan] * 3, [2, 0, nan]]
-    np.testing.assert_allclose(list(cohort.columns.values()), expected)
+    np.testing.assert_allclose(list(cohort.columns.values()), expected, rtol=1e-6)
     assert cohort.labels.tolist() == [0, 1, 1]
     assert (cohort.without_outcome, cohort.out_of_range) == (1, {"age": 1})
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.numbers import compact
 from rarefed_shared.study import Study
 
 FEATURES = {
@@ -52,7 +53,7 @@ def frames(sizes=SITES):
 
 
 def cohort(rows, by_patient=False):
-    columns = {name: rows[name].to_numpy(float) for name in ("age", "chol", "smoker")}
+    columns = {name: compact(rows[name].to_numpy(float)) for name in ("age", "chol", "smoker")}
     columns["sex"] = rows.sex.map({"female": 0, "male": 1}).to_numpy(float)
     patients = pd.util.hash_array(rows.mrn.to_numpy(object)) if by_patient else None
     return Cohort(columns, rows.outcome.to_numpy(np.intp), patients)

@@ -12,6 +12,7 @@ from rarefed_node import site_file
 from rarefed_node.data import codes, reading
 from rarefed_node.site_file import Policy, SiteFile
 from rarefed_shared.errors import InputError
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name, name_key
 
 # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
@@ -89,7 +90,7 @@ def from_table(
     return files, left_out
 
 
-def _spelled(study: Study, name: str, values: np.typing.NDArray[np.float64]) -> pa.Array:
+def _spelled(study: Study, name: str, values: Values) -> pa.Array:
     column = study.features.get(name, study.target)
     if not isinstance(column, Feature):
         words = [spellings[0] for spellings in column.classes.values()]

@@ -4,13 +4,13 @@ import numpy as np
 
 from rarefed_node.data.cohort import Cohort, Hashes, Indices, hash_rows, mix, tell_apart
 from rarefed_node.data.split import Split, split
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Study, name_key
 
 
-def _comparable(study: Study, cohort: Cohort) -> dict[object, Doubles]:
+def _comparable(study: Study, cohort: Cohort) -> dict[object, Values]:
     """Columns by what they mean, so that two studies can be compared on those they share."""
-    columns: dict[object, Doubles] = {
+    columns: dict[object, Values] = {
         (name_key(name), feature.levels): cohort.columns[name]
         for name, feature in study.features.items()
     }

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rarefed_node.data.table import Cells, to_numpy
 from rarefed_node.site_file import Rule
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Feature, Target, value_key
 
 UNREADABLE = np.inf  # stands for a cell that is neither a value nor a gap
@@ -63,17 +63,19 @@ def as_text(cells: Cells) -> Cells:
         return pa.chunked_array([[cell and repr(cell) for cell in cells.to_pylist()]], pa.string())
 
 
-def distinct(cells: Cells) -> tuple[list[str], np.typing.NDArray[np.intp]]:
+def distinct(cells: Cells) -> tuple[list[str], np.typing.NDArray[np.integer]]:
     """The column's different texts, with "" for an empty cell, and each row's place among them."""
-    encoded = pc.dictionary_encode(as_text(cells), null_encoding="encode").combine_chunks()
-    texts = [text or "" for text in encoded.dictionary.to_pylist()]
-    return texts, to_numpy(encoded.indices).astype(np.intp)
+    if not pa.types.is_primitive(cells.type):
+        cells = as_text(cells)
+    encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
+    texts = [text or "" for text in as_text(encoded.dictionary).to_pylist()]
+    return texts, to_numpy(encoded.indices)
 
 
 def code_of(text: str, known: Mapping[str, float]) -> float:
     return known.get(value_key(text.strip().strip('"')), UNREADABLE)
 
 
-def read(cells: Cells, known: Mapping[str, float]) -> Doubles:
+def read(cells: Cells, known: Mapping[str, float]) -> Values:
     texts, places = distinct(cells)
-    return np.array([code_of(text, known) for text in texts], np.float64)[places]
+    return np.array([code_of(text, known) for text in texts], np.float32).take(places)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -16,8 +17,7 @@ from numpy.typing import NDArray
 from rarefed_node.data import reading
 from rarefed_node.data.problems import Fault
 from rarefed_node.site_file import SiteFile
-from rarefed_shared.model.inputs import Columns
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Columns, Values
 from rarefed_shared.service.files import replacing
 from rarefed_shared.study import Study
 
@@ -34,14 +34,16 @@ def mix(hashes: Hashes) -> Hashes:
     return hashes ^ (hashes >> np.uint64(31))
 
 
-def hash_rows(columns: Iterable[Doubles], rows: int) -> Hashes:
+def hash_rows(columns: Iterable[Values], rows: int) -> Hashes:
     hashes = np.zeros(rows, np.uint64)
     columns = list(columns)
     for start in range(0, rows, 1 << 14):  # a block stays in the cache across the columns
         block = hashes[start : start + (1 << 14)]
         for column in columns:
             # Every gap and both zeros must have one bit pattern.
-            block += (np.fmin(column[start : start + len(block)], 1e300) + 0.0).view(np.uint64)
+            values = np.fmin(column[start : start + len(block)], np.inf, dtype=np.float64)
+            values += 0.0
+            block += values.view(np.uint64)
             block ^= block >> np.uint64(32)
             block *= np.uint64(0x9E3779B97F4A7C15)
     return mix(hashes)
@@ -89,6 +91,8 @@ class Cohort:
     def load(cls, site: SiteFile, study: Study) -> Self:
         cohort, found = cls.read(site, study)
         found.require_sound()
+        del found
+        pa.default_memory_pool().release_unused()
         return cohort
 
     @cached_property
@@ -109,7 +113,9 @@ class Cohort:
         return hashlib.sha256(np.sort(rows).tobytes() + repr(self._notes()).encode()).hexdigest()
 
     def save(self, path: Path) -> None:
-        arrays: dict[str, NDArray[Any]] = {str(i): c for i, c in enumerate(self.columns.values())}
+        arrays: dict[str, NDArray[Any]] = {
+            str(i): np.ascontiguousarray(c) for i, c in enumerate(self.columns.values())
+        }
         arrays["labels"] = self.labels.astype(np.int16)
         if self.patients is not None:
             arrays["patients"] = self.patients

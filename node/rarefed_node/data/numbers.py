@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from rarefed_node.data import codes
 from rarefed_node.data.codes import MISSING, UNREADABLE
 from rarefed_node.data.table import Cells, to_numpy
 from rarefed_node.site_file import Rule
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Values
 
 LARGEST = 1e12
+_EXACT_FROM = 2.0**17
 
 _OTHER = {".": ",", ",": "."}
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
@@ -41,8 +43,27 @@ def _blank(cells: Cells, spellings: Iterable[str]) -> Cells:
     return pc.if_else(found, None, cells) if pc.any(found).as_py() else cells
 
 
-def _floats(cells: Cells) -> Doubles:
-    return to_numpy(cells.cast(pa.float64(), safe=False)).astype(np.float64, copy=False)
+def compact(values: ArrayLike) -> Values:
+    """Rounds to float32, which halves a large site's memory. Large values keep every digit, since
+    they may differ only in the last ones. The rule is by value, so no other row affects it."""
+    values = np.asarray(values)
+    if not np.fmax.reduce(np.abs(values), initial=0) >= _EXACT_FROM:
+        return values.astype(np.float32, copy=False)
+    with np.errstate(over="ignore"):
+        return np.where(
+            np.abs(values) >= _EXACT_FROM, values.astype(np.float64), values.astype(np.float32)
+        )
+
+
+def compact_cells(cells: Cells) -> Cells:
+    extremes = pc.min_max(cells).as_py().values()
+    return cells if any(abs(x or 0) >= _EXACT_FROM for x in extremes) else cells.cast(pa.float32())
+
+
+def _floats(cells: Cells) -> Values:
+    if not pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64(), safe=False)
+    return compact(to_numpy(cells))
 
 
 class Column:
@@ -50,7 +71,7 @@ class Column:
 
     def __init__(self, cells: Cells, rule: Rule) -> None:
         self._rule = rule
-        self._plain: Doubles | None = None
+        self._plain: Values | None = None
         kind = cells.type
         if (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not rule.values:
             self._plain, self._text = _floats(cells), pa.chunked_array([], pa.string())
@@ -61,7 +82,7 @@ class Column:
         if self._plain is None:
             self._text = self._tidy(self._text)
 
-    def _try_plain(self) -> Doubles | None:
+    def _try_plain(self) -> Values | None:
         """The fast path. A cast that fails is slow, so the first rows are tried alone."""
         try:
             sample = self._text[:1000]
@@ -92,6 +113,11 @@ class Column:
         tried = "." if self._plain is not None else ".,"
         return {mark for mark in tried if _any(self._text, _proves_decimal(mark))}
 
+    def is_plain(self, dot_may_group: bool) -> bool:
+        """Whether more cells like these can be parsed as floats with no further thought."""
+        no_words = not _any(self._text, "^[n?]")
+        return self._plain is not None and no_words and (not dot_may_group or bool(self.marks))
+
     @property
     def proves_comma(self) -> bool:
         return self._plain is None and self.marks == {","}
@@ -105,7 +131,7 @@ class Column:
             and _any(self._text, rf"^[+-]?[1-9]\d{{0,2}}[{doubtful}]\d{{3}}$")
         )
 
-    def read(self, mark: str) -> Doubles:
+    def read(self, mark: str) -> Values:
         """In the site's own unit. A cell that is no number under this mark is UNREADABLE."""
         if self._plain is not None and (mark == "." or not len(self._text)):
             return self._plain
@@ -121,15 +147,15 @@ class Column:
         return _floats(pc.if_else(pc.match_substring_regex(text, _PLAIN), text, "inf"))
 
 
-def convert(values: Doubles, rule: Rule) -> Doubles:
+def convert(values: Values, rule: Rule) -> Values:
     """From the site's unit and missing-value codes to the study's."""
     for code in rule.missing:
         try:
-            values = np.where(values == float(code.replace(",", ".")), np.nan, values)
+            values = np.where(values == compact([float(code.replace(",", "."))]), np.nan, values)
         except ValueError:
             continue  # a code in words, which was blanked as text
     if rule.scale != 1 or rule.offset:
-        values = values * rule.scale + rule.offset
+        values = compact(values.astype(np.float64) * rule.scale + rule.offset)
     huge = np.abs(values) > LARGEST
     return np.where(huge, UNREADABLE, values) if huge.any() else values
 

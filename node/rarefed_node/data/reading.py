@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 
 from rarefed_node.data import codes, numbers, sources
 from rarefed_node.data.problems import DataError, Fault
-from rarefed_node.data.table import Cells, Table, to_arrow
+from rarefed_node.data.table import Cells, Table, loose_key, to_arrow
 from rarefed_node.site_file import NO_RULE, Rule, SiteFile
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Feature, Target, name_key, value_key
 
 Wanted = Mapping[str, Feature | Target]
@@ -24,7 +25,7 @@ class Reading:
     """What could be read. A column with a fault is there as far as it was understood."""
 
     table: Table
-    columns: dict[str, Doubles] = field(default_factory=dict)
+    columns: dict[str, Values] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     out_of_range: dict[str, int] = field(default_factory=dict)  # these became gaps
 
@@ -55,7 +56,15 @@ class Reading:
 def read(site: SiteFile, wanted: Wanted, also: tuple[str, ...] = ()) -> Reading:
     """`also` names further source columns that the caller will `locate`."""
     names = [*filter(None, map(site.local_name, wanted)), *also]
-    return interpret(sources.read(site, names), site, wanted)
+    rules, uses = site.rules(), Counter(map(loose_key, names))
+    plain = {
+        loose_key(local)
+        for name, column in wanted.items()
+        if (local := site.local_name(name)) and uses[loose_key(local)] == 1
+        if getattr(column, "type", None) == "number" and site.decimal != ","
+        if not rules.get(name_key(name), NO_RULE).values
+    }
+    return interpret(sources.read(site, names, plain), site, wanted)
 
 
 def interpret(table: Table, site: SiteFile, wanted: Wanted) -> Reading:
@@ -76,9 +85,9 @@ def interpret(table: Table, site: SiteFile, wanted: Wanted) -> Reading:
         columns = dict(zip(numeric, prepared, strict=True))
         marks = {name: _mark(reading, site, name, columns) for name in numeric}
 
-        def values(name: str) -> Doubles:
+        def values(name: str) -> Values:
             if name not in cells:
-                return np.full(len(reading.table.lines), np.nan)
+                return np.full(len(reading.table.lines), np.nan, np.float32)
             if name in columns:
                 return numbers.convert(columns[name].read(marks[name]), rules[name])
             return codes.read(cells[name], codes.vocabulary(wanted[name], rules[name]))
@@ -135,7 +144,7 @@ def _check(
         reading.faults.append(Fault("only a number takes `scale` or `offset`", "", local))
     if not (isinstance(column, Feature) and column.range):
         return
-    low, high = column.range
+    low, high = numbers.compact(column.range)
     outside = (values < low) | (values > high)
     if not (count := int(np.count_nonzero(outside))):
         return
@@ -166,4 +175,4 @@ def patients(reading: Reading, column: str) -> NDArray[np.uint64] | None:
     if (empty := np.array([key in codes.MISSING for key in keys], bool)[places]).any():
         reading.complain(column, cells, empty, "some rows have no patient", "Fill or delete them.")
     digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
-    return np.frombuffer(digests, "<u8")[places]
+    return np.frombuffer(digests, "<u8").take(places)

@@ -27,8 +27,9 @@ _MAX_PACKING = 500  # real tables shrink about tenfold
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read(site: SiteFile, columns: Collection[str]) -> Table:
-    """The source's non-empty rows. `columns` are the names by which its header is found."""
+def read(site: SiteFile, columns: Collection[str], numeric: Collection[str] = ()) -> Table:
+    """The source's non-empty rows. `columns` are the names by which its header is found, and
+    `numeric` the loose keys of those whose text is of no interest once they parse as numbers."""
     source, wanted = site.source, {loose_key(name) for name in columns}
     if isinstance(source, Query):
         return _query(source).without_empty_rows()
@@ -39,7 +40,7 @@ def read(site: SiteFile, columns: Collection[str]) -> Table:
         elif source.suffix.lower() in (".parquet", ".pq"):
             table = _parquet(source)
         else:
-            table = text.read(source.name, _unpacked(source), wanted, site.encoding)
+            table = text.read(source.name, _unpacked(source), wanted, numeric, site.encoding)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or "the file is damaged or cut short"
         raise DataError(str(source), Fault(f"it cannot be read: {cause}")) from None

@@ -1,5 +1,6 @@
 """Delimited text as people save it: any common separator and encoding, and notes on top."""
 
+import contextlib
 import csv
 import io
 import re
@@ -11,11 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from rarefed_node.data import numbers
 from rarefed_node.data.problems import DataError, Fault
-from rarefed_node.data.table import HEADER_SEARCH_ROWS, MAX_COLUMNS, Table, best_header
+from rarefed_node.data.table import (
+    HEADER_SEARCH_ROWS,
+    MAX_COLUMNS,
+    Cells,
+    Table,
+    best_header,
+    loose_key,
+)
+from rarefed_node.site_file import NO_RULE
 
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 21
+_LARGE_BYTES = 1 << 23
+_PIECE_BYTES = 1 << 25
 
 
 class _Header(NamedTuple):
@@ -24,7 +36,9 @@ class _Header(NamedTuple):
     line: int  # the last line that it takes up
 
 
-def read(name: str, data: bytes, wanted: Collection[str], encoding: str | None) -> Table:
+def read(
+    name: str, data: bytes, wanted: Collection[str], numeric: Collection[str], encoding: str | None
+) -> Table:
     data = _to_utf8(name, data, encoding)
     lines = data[:_HEAD_BYTES].splitlines(keepends=True)[:HEADER_SEARCH_ROWS]
     header = _find_header(name, lines, wanted)
@@ -35,13 +49,11 @@ def read(name: str, data: bytes, wanted: Collection[str], encoding: str | None) 
         # A spreadsheet that expected semicolons has padded every line with cells that have no name.
         data, start = re.sub(rb"(?<!;)(;;;[^\r\n]*|;+(?=[\r\n]|\Z))", b"", data[start:]), 0
         header.names[-1] = header.names[-1].rstrip(";")
-    body = memoryview(data)[start:]
-    table = _read_regular(body, header, data.count(b'"') if b'"' in data else 0)
-    if table is None:
-        table, numbers = _read_irregular(name, body, header)
+    if columns := _read_fast(data, start, header, numeric):
+        where = np.arange(len(columns[0])) + header.line + 1
     else:
-        numbers = np.arange(table.num_rows) + header.line + 1
-    return Table(name, header.names, table.columns, numbers, header.separator != ",")
+        columns, where = _read_irregular(name, memoryview(data)[start:], header)
+    return Table(name, header.names, columns, where, header.separator != ",")
 
 
 def _to_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
@@ -92,37 +104,71 @@ def no_header(name: str, wanted: Collection[str], remedy: str) -> DataError:
     return DataError(name, Fault(what, remedy))
 
 
-def _read_regular(body: memoryview, header: _Header, quotes: int) -> pa.Table | None:
-    """The fast path, for a file in which every row has the header's width."""
-    if quotes % 2:  # Arrow would let an unclosed quote swallow the rows after it
-        return None
-    names = [str(place) for place in range(len(header.names))]
-    try:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator,
-                newlines_in_values=bool(quotes),
-                ignore_empty_lines=False,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
+def _pieces(data: bytes, start: int, size: int) -> Iterator[tuple[memoryview, bool]]:
+    """Whole rows, about `size` bytes at a time, and whether they hold quotation marks."""
+    while start < len(data):
+        end, quotes = start, 0
+        while end == start or (quotes % 2 and end < len(data)):
+            before, end = end, data.find(b"\n", max(end, start + size)) + 1 or len(data)
+            quotes += data.count(b'"', before, end) if data.find(b'"', before, end) >= 0 else 0
+        if quotes % 2:  # Arrow would let an unclosed quote swallow the rows after it
+            raise pa.ArrowInvalid("a quotation mark is not closed")
+        yield memoryview(data)[start:end], bool(quotes)
+        start = end
+
+
+def _parse(
+    piece: memoryview, quoted: bool, header: _Header, floats: Collection[int]
+) -> list[Cells]:
+    types = {str(i): pa.float64() if i in floats else pa.string() for i in range(len(header.names))}
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(piece),
+        pyarrow.csv.ReadOptions(column_names=list(types), block_size=1 << 21),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.separator, newlines_in_values=quoted, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+    )
+    return [
+        numbers.compact_cells(one) if i in floats else one for i, one in enumerate(table.columns)
+    ]
+
+
+def _read_regular(data: bytes, start: int, header: _Header, floats: Collection[int]) -> list[Cells]:
+    """For a file in which every row has the header's width."""
+    parsed = [_parse(*piece, header, floats) for piece in _pieces(data, start, _PIECE_BYTES)]
+    columns = []
+    for parts in zip(*parsed, strict=True):
+        widest = pa.float64() if any(part.type == pa.float64() for part in parts) else parts[0].type
+        columns.append(pa.chunked_array([c for p in parts for c in p.cast(widest).chunks], widest))
+    return columns
+
+
+def _read_fast(data: bytes, start: int, header: _Header, numeric: Collection[str]) -> list[Cells]:
+    """In a large file, columns that begin as plain numbers are never held as text. Empty if the
+    file is irregular."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if len(data) - start > _LARGE_BYTES and numeric:
+            sample = _parse(*next(_pieces(data, start, 1 << 16)), header, ())
+            floats = {
+                place
+                for place, (name, cells) in enumerate(zip(header.names, sample, strict=True))
+                if loose_key(name) in numeric
+                and numbers.Column(cells, NO_RULE).is_plain(header.separator != ",")
+            }
+            return _read_regular(data, start, header, floats)
+    with contextlib.suppress(pa.ArrowInvalid):
+        return _read_regular(data, start, header, ())
+    return []
 
 
 def _read_irregular(
     name: str, body: memoryview, header: _Header
-) -> tuple[pa.Table, np.typing.NDArray[np.int64]]:
+) -> tuple[list[Cells], np.typing.NDArray[np.int64]]:
     """Forgives blank rows and empty cells past the last column. Other widths are faults."""
     width = len(header.names)
     named = max(place for place, cell in enumerate(header.names, 1) if cell)
-    rows, numbers, ragged, line = [], [], [], 0
+    rows, kept, ragged, line = [], [], [], 0
     text = io.TextIOWrapper(io.BytesIO(body), "utf-8", errors="replace", newline="")
     try:
         for line, row in _rows(text, header.separator, strict=True):
@@ -131,7 +177,7 @@ def _read_irregular(
             if len(row) < named or "".join(row[width:]).strip():
                 ragged.append(header.line + line)
             rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
-            numbers.append(header.line + line)
+            kept.append(header.line + line)
     except csv.Error:
         fault = Fault("a quotation mark is not closed", lines=[header.line + line + 1])
         raise DataError(name, fault) from None
@@ -143,5 +189,4 @@ def _read_irregular(
         what = f"some rows do not have the header's {named} cells"
         raise DataError(name, Fault(what, remedy, lines=ragged))
     columns = zip(*rows, strict=True) if rows else [()] * width
-    arrays = {str(place): pa.array(cells, pa.string()) for place, cells in enumerate(columns)}
-    return pa.table(arrays), np.array(numbers, np.int64)
+    return [pa.chunked_array([cells], pa.string()) for cells in columns], np.array(kept, np.int64)

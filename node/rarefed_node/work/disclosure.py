@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarefed_shared.model.calibration import RISK_BINS, histogram
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.model.network import Doubles
 from rarefed_shared.stats.moments import Moments
 from rarefed_shared.wire.fixed_point import Fixed
@@ -52,9 +53,9 @@ def merged_histogram(log_odds: Doubles, rows: int, min_cell: int) -> Fixed:
     return histogram(np.repeat(means, np.diff(np.arange(groups + 1) * rows // groups)))
 
 
-def number_moments(values: Doubles, min_cell: int) -> Moments:
+def number_moments(values: Values, min_cell: int) -> Moments:
     gaps = np.isnan(values)
-    seen = values[~gaps] if gaps.any() else values
+    seen = (values[~gaps] if gaps.any() else values).astype(np.float64)
     if len(seen) < max(min_cell, 1):
         return Moments()
     rows = len(values) if len(values) - len(seen) < min_cell else len(seen)
@@ -65,7 +66,7 @@ def number_moments(values: Doubles, min_cell: int) -> Moments:
     return Moments(rows, float(seen.mean()), float(seen.var()))
 
 
-def level_counts(values: Doubles, levels: int, min_cell: int) -> Fixed:
+def level_counts(values: Values, levels: int, min_cell: int) -> Fixed:
     """Rows at each level of a boolean or a category. Small cells join the largest level."""
     counts = np.bincount(np.fmin(values, levels).astype(np.intp), minlength=levels + 1)
     largest = counts[:levels].argmax()  # the last cell holds the gaps

@@ -10,7 +10,7 @@ from rarefed_node.data.reading import span
 from rarefed_node.work import disclosure
 from rarefed_node.work.site import SAMPLE_ROWS, Site
 from rarefed_shared import sums
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.stats.moments import Moments, magnitude_vote
 from rarefed_shared.study import Feature
 
@@ -18,7 +18,7 @@ _LEAK_AGREEMENT = 0.98
 _LEAK_ROWS = 10  # of each class, or agreement may be chance
 
 
-def _moments(site: Site, feature: Feature, values: Doubles) -> list[Moments]:
+def _moments(site: Site, feature: Feature, values: Values) -> list[Moments]:
     if feature.type == "number":
         return [disclosure.number_moments(values, site.min_cell)]
     counts = disclosure.level_counts(values, len(feature.levels), site.min_cell)
@@ -78,7 +78,7 @@ def _unit_ratio(own: Moments, usual: float) -> str | None:
     return f"{times:g} times {'larger' if ratio > 1 else 'smaller'}"
 
 
-def _gives_away(feature: Feature, values: Doubles, labels: Indices, least: int) -> bool:
+def _gives_away(feature: Feature, values: Values, labels: Indices, least: int) -> bool:
     """Whether the feature alone sorts nearly every row of every class into that class."""
     counts = np.bincount(labels)
     present = np.flatnonzero(counts >= least)

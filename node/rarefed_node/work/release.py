@@ -7,6 +7,7 @@ import numpy as np
 from rarefed_node.data.cohort import Indices
 from rarefed_node.work import disclosure
 from rarefed_shared.model.calibration import BIN_LOG_ODDS, Calibration, log_odds, scored_classes
+from rarefed_shared.model.inputs import Values
 from rarefed_shared.model.network import Doubles
 from rarefed_shared.results import Assessment, Group
 from rarefed_shared.stats.curves import group
@@ -90,7 +91,7 @@ def release_whole(found: Risks, classes: tuple[str, ...], min_cell: int) -> Rele
 
 
 def release_by(
-    found: Risks, column: Doubles, levels: int, classes: tuple[str, ...], min_cell: int
+    found: Risks, column: Values, levels: int, classes: tuple[str, ...], min_cell: int
 ) -> list[Release]:
     """One release for each level. A small cell in any level, or among the gaps, affects them all,
     since the whole less the other levels would give it away."""

@@ -1,16 +1,20 @@
 """From a study's columns to the network's inputs: one-hot categories, filled gaps, scaling."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from rarefed_shared.documents import Document
 from rarefed_shared.model.network import Doubles, Floats
 from rarefed_shared.study import Feature
 
-# By feature name. A boolean is 0 or 1, a category its place in the study's list, a gap NaN.
-Columns = Mapping[str, Doubles]
+# A boolean is 0 or 1, a category its place in the study's list, and a gap NaN. Values are float32
+# unless they need more, and give the same results in either type.
+Values = NDArray[np.floating[Any]]
+Columns = Mapping[str, Values]
 
 # Scaled inputs are held within this, so that one mistyped value cannot swamp a model.
 LIMIT = 10.0
@@ -31,8 +35,9 @@ class Input(Document):
     offset: float = 0
     spread: float = Field(1, ge=0)
 
-    def values(self, column: Doubles) -> Doubles:
+    def values(self, stored: Values) -> Doubles:
         """This input before filling and scaling."""
+        column = stored.astype(np.float64, copy=False)
         if self.gap:
             return np.isnan(column).astype(np.float64)
         if self.knee:
