@@ -16,9 +16,11 @@ from rarefed_node.link.uplink import Uplink
 from rarefed_node.responder import Responder
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared.errors import InputError, RarefedError
+from rarefed_shared.model.file import Card
 from rarefed_shared.service import http
 from rarefed_shared.service.files import exclusive
 from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.steps import Brief, Report
 from rarefed_shared.wire.invitation import Invitation
 
 log = structlog.get_logger()
@@ -73,6 +75,8 @@ async def _work(
     if invitation:
         await uplink.enrol(invitation)
     await asyncio.to_thread(Trainer(home.site_file().device).warm_up)
+    for model in (Brief, Report, Card):  # or the first run would wait for their schemas
+        model.model_rebuild()
     ready.set()
     try:
         async with asyncio.TaskGroup() as tasks:

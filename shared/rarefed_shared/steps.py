@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rarefed_shared.documents import Document
 from rarefed_shared.model.calibration import Calibration
-from rarefed_shared.model.inputs import Scaling, unscaled
+from rarefed_shared.model.inputs import Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.recipes import FOLDS
 from rarefed_shared.results import Flow, Metrics, Note, Performance
@@ -112,7 +112,7 @@ class Brief(Document):
 
 
 def network_for(study: Study, scaling: Scaling | None, settings: Settings) -> Network:
-    inputs = len(scaling or unscaled(study.features))
+    inputs = len(scaling) if scaling else study.inputs
     return Network((inputs, *settings.hidden, len(study.classes)))
 
 

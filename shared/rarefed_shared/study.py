@@ -155,10 +155,9 @@ class Study(Document):
         if name_key(self.target.column) in map(name_key, self.features):
             raise ValueError(f'the target "{self.target.column}" cannot also be a feature')
         _distinct(map(name_key, self.features), "the feature")
-        inputs = sum(len(feature.values) or 1 for feature in self.features.values())
-        if inputs > MAX_INPUTS:
+        if self.inputs > MAX_INPUTS:
             raise ValueError(f"features and categories make over {MAX_INPUTS:,} inputs")
-        widths = (inputs, *self.training.hidden, len(self.classes))
+        widths = (self.inputs, *self.training.hidden, len(self.classes))
         size = sum((a + 1) * b for a, b in pairwise(widths))
         if size > MAX_PARAMETERS:
             raise ValueError(f"the model has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
@@ -175,6 +174,11 @@ class Study(Document):
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(self.target.classes)
+
+    @property
+    def inputs(self) -> int:
+        """Numbers, booleans and category values."""
+        return sum(len(feature.values) or 1 for feature in self.features.values())
 
     def masked(self, sites: int) -> bool:
         return sites > 1 and self.federation.masking is not False

@@ -6,11 +6,8 @@ One site's terms and the federation's sum have the same layout and pass the same
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.calibration import RISK_BINS, scored_classes
-from rarefed_shared.model.inputs import unscaled
 from rarefed_shared.stats.moments import MAGNITUDE_BINS
 from rarefed_shared.stats.selection import SLOPES
 from rarefed_shared.steps import Brief, Calibrate, Evaluate, Profile, Train, Validate
@@ -49,7 +46,7 @@ def layout(brief: Brief) -> dict[str, tuple[int, ...]]:
             numbers = sum(feature.type == "number" for feature in study.features.values())
             return {
                 "rows": (1,),
-                "moments": (len(unscaled(study.features)), 3, fixed_point.LIMBS),
+                "moments": (study.inputs, 3, fixed_point.LIMBS),
                 "magnitudes": (numbers, MAGNITUDE_BINS),
                 "signed": (numbers,),
             }
@@ -92,9 +89,11 @@ def split(vector: Fixed, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Fix
 def check(brief: Brief, models: Tensors, parts: Parts, rows: int, sites: int) -> None:
     """Refuses terms that no honest `sites` sites with `rows` training rows could have sent."""
     room = fixed_point.headroom(len(brief.members)) * sites
+    largest = {}
     for name, part in parts.items():
-        low, high = int(part.min(initial=0)), int(part.max(initial=0))
-        if max(-low, high) > room:
+        low = int(part.min(initial=0))
+        largest[name] = max(-low, int(part.max(initial=0)))
+        if largest[name] > room:
             raise InputError("a value is too large to add up")
         if low < 0 and name in ("rows", "loss", "magnitudes", "counts", "flagged", "merged"):
             raise InputError(f'"{name}" is negative')
@@ -104,7 +103,6 @@ def check(brief: Brief, models: Tensors, parts: Parts, rows: int, sites: int) ->
         if weight > rows:
             raise InputError("an update claims more rows than were profiled")
         reach = _ADAM_REACH * job.settings.learning_rate * job.settings.steps(rows)
-        update, start = parts[job.model], models[job.model]
-        limit = (float(np.abs(start).max()) + reach + 1e-6) * weight * fixed_point.ONE
-        if max(-int(update.min()), int(update.max())) > limit:
+        start = float(max(-models[job.model].min(), models[job.model].max()))
+        if largest[job.model] > (start + reach + 1e-6) * weight * fixed_point.ONE:
             raise InputError("an update is larger than this training could have made it")

@@ -95,7 +95,8 @@ def test_the_demo_stack_survives_a_kill_and_a_down(engine):
         for service in ("aggregator", "site-1"):
             engine.run("podman", "healthcheck", "run", compose.container(service))
             assert compose.inside(service, "id", "-u").stdout == "10001\n"
-            assert "Read-only" in compose.inside(service, "touch", "/var/tmp/x", check=False).stderr
+            mounts = compose.inside(service, "cat", "/proc/mounts").stdout
+            assert re.search(r"^\S+ / \S+ ro,", mounts, re.M)
         assert (
             compose.inside(
                 "site-1", "find", "/site", "/secrets", "-name", "*.csv", "-o", "-name", "password"
@@ -116,7 +117,7 @@ def test_the_demo_stack_survives_a_kill_and_a_down(engine):
 
         compiled = ("find", "/state/compiled", "-name", "*.nbc", "-printf", "%p %T@\n")
         before = compose.inside("site-1", *compiled).stdout
-        compose("stop")
+        compose("stop", "--timeout=20")
         code = ("podman", "inspect", "-f", "{{.State.ExitCode}}")
         assert engine.run(*code, aggregator, compose.container("site-1")).stdout == "0\n0\n"
         compose("down")
@@ -134,7 +135,7 @@ def test_a_coordinator_and_a_site_from_their_own_files(engine, tmp_path):
     cohorts.write_site(folder, cohorts.frame(300))
     with (
         Compose(
-            engine, "compose.coordinator.yaml", RAREFED_PUBLIC_HOST="host.containers.internal"
+            engine, "compose.coordinator.yaml", RAREFED_PUBLIC_HOST="aggregator"
         ) as coordinator,
         Compose(engine, "compose.site.yaml", RAREFED_SITE=str(folder)) as site,
     ):
@@ -143,6 +144,12 @@ def test_a_coordinator_and_a_site_from_their_own_files(engine, tmp_path):
         invited = until(lambda: coordinator.api("sites", "-d", '{"name": "north"}'))
         (folder / "invitation").write_text(invited["invitation"])
         site.up()
+        # This stands in for the wide-area network between the two.
+        engine.run(
+            "podman", "network", "connect", "rarefed-coordinator_default", site.container("node")
+        )
+        handshake = engine.run("curl", "-sS", "https://127.0.0.1:7443", check=False)
+        assert "certificate" in handshake.stderr  # the port is published, and speaks TLS
         until(coordinator.online, 120)
         run = coordinator.api("runs", "-d", cohorts.quick().model_dump_json())
         until(lambda: coordinator.api(f"runs/{run['id']}")["state"] == "finished")

@@ -63,10 +63,11 @@ def _identity_key(authority: str, site: str, certificate: str) -> ec.EllipticCur
     return key
 
 
-@lru_cache(maxsize=1024)
-def _verify(authority: str, site: str, certificate: str, signature: bytes, signed: bytes) -> None:
+def _verify(
+    authority: str, site: str, channel: pb.Channel, signature: bytes, signed: bytes
+) -> None:
     try:
-        _identity_key(authority, site, certificate).verify(signature, signed, _ECDSA)
+        _identity_key(authority, site, channel.certificate).verify(signature, signed, _ECDSA)
     except (InvalidSignature, ValueError, TypeError, IndexError, x509.InvalidVersion):
         raise ForbiddenError(f"the masking key of {site} is not signed by that site.") from None
 
@@ -100,10 +101,6 @@ class Masker:
     def _sign(self, content: bytes) -> bytes:
         return self._identity.private_key.sign(content, _ECDSA)
 
-    def _check(self, site: str, signature: bytes, signed: bytes) -> None:
-        certificate = self._peers[site].channel.certificate
-        _verify(self._identity.authority, site, certificate, signature, signed)
-
     def _ciphers(self) -> dict[str, AESGCM]:
         """For what passes between this site and each of its circle."""
         if set(self._peers) != set(self._circle):
@@ -114,8 +111,13 @@ class Masker:
         ciphers = {}
         for site in self._circle:
             channel = self._peers[site].channel
-            self._check(site, channel.signature, _digest("channel", self._run, channel.public_key))
-            ciphers[site] = _cipher(row["secret"], channel.public_key)
+            ciphers[site] = _cipher(
+                self._identity.authority,
+                self._run,
+                site,
+                channel.SerializeToString(),
+                row["secret"],
+            )
         return ciphers
 
     def offer(self) -> pb.Offer:
@@ -172,7 +174,13 @@ class Masker:
             if site != self._site:
                 offer = self._peers[site].offer
                 signed = _digest("offer", self._run, self._brief.members, offer.public_key)
-                self._check(site, offer.signature, signed)
+                _verify(
+                    self._identity.authority,
+                    site,
+                    self._peers[site].channel,
+                    offer.signature,
+                    signed,
+                )
                 masks.add_pair_mask(masked, key, self._site, site, offer.public_key)
         return masked
 
@@ -227,9 +235,14 @@ class Masker:
         return shares
 
 
-@lru_cache(maxsize=1024)
-def _cipher(secret: bytes, public_key: bytes) -> AESGCM:
-    return AESGCM(masks.agree(masks.private_key(secret), public_key, b"shares"))
+@lru_cache(maxsize=4096)
+def _cipher(authority: str, run_id: str, site: str, content: bytes, secret: bytes) -> AESGCM:
+    """A peer's channel is checked, and a key agreed with it, once in a run."""
+    channel = pb.Channel.FromString(content)
+    _verify(
+        authority, site, channel, channel.signature, _digest("channel", run_id, channel.public_key)
+    )
+    return AESGCM(masks.agree(masks.private_key(secret), channel.public_key, b"shares"))
 
 
 def forget(db: sqlite3.Connection, keeping: set[str]) -> None:

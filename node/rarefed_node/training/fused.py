@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from rarefed_node.training import blas
 from rarefed_shared.model.network import Floats, Network
 from rarefed_shared.training import Settings
 
@@ -79,6 +80,8 @@ def _steps(
     state: Floats,
     anchor: Floats,
     widths: NDArray[np.int64],
+    slices: NDArray[np.int64],
+    scratch: Floats,
     inputs: Floats,
     targets: Floats,
     done: int,
@@ -87,7 +90,7 @@ def _steps(
     mu: float,
     shrink: float,
 ) -> float:
-    w, g, m, v = state[0], state[1], state[2], state[3]
+    w, g, m, v = state[0], state[1], state[2], state[3]  # padded with zeros, which stay zero
     batch, layers = inputs.shape[1], len(widths) - 1
     decayed = 0
     for layer in range(layers):
@@ -98,16 +101,16 @@ def _steps(
     bias_grads = []
     outputs = []
     deltas = []
-    at, bias_at = 0, decayed
+    at, bias_at, free = 0, decayed, 0
     for layer in range(layers):
         a, b = widths[layer], widths[layer + 1]
         matrices.append(w[at : at + a * b].reshape(a, b))
         matrix_grads.append(g[at : at + a * b].reshape(a, b))
         biases.append(w[bias_at : bias_at + b])
         bias_grads.append(g[bias_at : bias_at + b])
-        outputs.append(np.empty((batch, b), np.float32))
-        deltas.append(np.empty((batch, b), np.float32))
-        at, bias_at = at + a * b, bias_at + b
+        outputs.append(scratch[0][free : free + batch * b].reshape(batch, b))
+        deltas.append(scratch[1][free : free + batch * b].reshape(batch, b))
+        at, bias_at, free = at + a * b, bias_at + b, free + batch * b
 
     loss = 0.0
     for step in range(len(inputs)):
@@ -132,10 +135,12 @@ def _steps(
                     bias_grad[j] += delta[row, j]
             np.dot((outputs[layer - 1] if layer else inputs[step]).T, delta, matrix_grads[layer])
             if layer:
-                np.dot(delta, matrices[layer].T, deltas[layer - 1])
+                rows, below = slices[layer], deltas[layer - 1]
+                for row in range(0, batch, rows):
+                    np.dot(delta[row : row + rows], matrices[layer].T, below[row : row + rows])
 
         if mu:
-            for i in range(len(w)):
+            for i in range(len(anchor)):
                 g[i] += np.float32(mu) * (w[i] - anchor[i])
         root = np.sqrt(1 - _BETA2 ** (done + step + 1))
         rate = np.float32(learning_rate * root / (1 - _BETA1 ** (done + step + 1)))
@@ -147,11 +152,25 @@ def _steps(
     return loss
 
 
+def _aligned(rows: int, length: int) -> Floats:
+    """Zeros, with each row starting on a cache line."""
+    length += -length % 16
+    memory = np.zeros(rows * length + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + rows * length].reshape(rows, length)
+
+
 class FusedEngine:
     def __init__(self, network: Network, weights: Floats, settings: Settings) -> None:
         self._widths = np.array(network.widths, np.int64)
-        self._state = np.zeros((4, len(weights)), np.float32)  # weights, gradient, Adam's moments
-        self._state[0] = weights
+        self._state = _aligned(4, len(weights))  # weights, gradient and Adam's two moments
+        self._weights: Floats = self._state[0, : len(weights)]
+        self._weights[:] = weights
+        batch = settings.batch_size
+        self._scratch = _aligned(2, batch * sum(network.widths[1:]))
+        # Rows of the batch in each backward product. Cutting it into a few slices is faster.
+        fitting = [blas.small_result() // width // 4 * 4 for width in network.widths]
+        self._slices = np.array([n if 8 <= n < batch <= 4 * n else batch for n in fitting])
         self._anchor = np.array(weights if settings.mu else (), np.float32)
         self._rates = (
             float(settings.learning_rate),
@@ -163,8 +182,8 @@ class FusedEngine:
 
     def run(self, inputs: Floats, targets: Floats) -> float:
         done, self._done = self._done, self._done + len(inputs)
-        return _steps(self._state, self._anchor, self._widths, inputs, targets, done, *self._rates)
+        arrays = (self._state, self._anchor, self._widths, self._slices, self._scratch)
+        return _steps(*arrays, inputs, targets, done, *self._rates)
 
     def weights(self) -> Floats:
-        weights: Floats = self._state[0]
-        return weights
+        return self._weights

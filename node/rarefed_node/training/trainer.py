@@ -4,13 +4,11 @@ import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Protocol
 
 import numpy as np
-import threadpoolctl
 
-from rarefed_node.training import batches
+from rarefed_node.training import batches, blas
 from rarefed_node.training.batches import Pool
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.network import Floats, Network
@@ -29,15 +27,6 @@ class Engine(Protocol):
 
 class StoppedError(Exception):
     """The task was withdrawn, or the node is stopping."""
-
-
-@cache
-def _blas() -> threadpoolctl.ThreadpoolController:
-    import scipy.linalg.cython_blas  # noqa: F401  # numba's BLAS must be loaded to be found
-
-    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    blas.limit(limits=1)  # small products are slower on several threads
-    return blas
 
 
 @dataclass
@@ -74,7 +63,7 @@ class Trainer:
         engine, loss = self.engine(network, weights, settings), 0.0
         random = np.random.default_rng(seed)
         threaded = self.threads > 1 and work >= _THREADED_STEP
-        with _blas().limit(limits=self.threads) if threaded else nullcontext():
+        with blas.libraries().limit(limits=self.threads) if threaded else nullcontext():
             for block in batches.blocks(inputs, pool, settings, steps, random, _BLOCK_WORK // work):
                 if self.stop.is_set():
                     raise StoppedError
@@ -88,7 +77,7 @@ class Trainer:
 
     def warm_up(self) -> None:
         """Compiles the engine or loads it from the disk cache, and proves that the device works."""
-        _blas()
+        blas.libraries()
         network, settings = Network((2, 2, 2)), Settings(local_steps=1, batch_size=2)
         pool = Pool(np.arange(2), np.arange(2), 2)
         try:

@@ -85,7 +85,7 @@ def _train(
         )
         terms["rows"][place] = rows
         terms["loss"][place] = fixed_point.encode([loss], sites, rows)[0]
-        terms[job.model][:] = fixed_point.encode(weights, sites, rows)
+        fixed_point.encode(weights, sites, rows, out=terms[job.model])
         if job.model == FINAL and not disclosure.small(pool.counts, site.min_cell):
             published = loss
     return published

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 from collections.abc import Coroutine
 from typing import Any
@@ -19,4 +20,5 @@ def run_until_signal(service: Coroutine[Any, Any, None]) -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
+    gc.freeze()  # the libraries' objects live for ever, and walking them would stall a round
     asyncio.run(main())

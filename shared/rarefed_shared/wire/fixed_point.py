@@ -13,6 +13,7 @@ from rarefed_shared.errors import InputError
 Fixed = NDArray[np.int64]
 
 ONE = 1 << 24
+_BLOCK = 1 << 15  # values that stay in the cache
 
 # A wide number is LIMBS digits of base 2**40, half of them after the point: it spans 2**±120,
 # which holds the squares of 1e-6 and of 1e9 at once. The 23 spare bits of a limb take the carries.
@@ -26,15 +27,20 @@ def headroom(sites: int) -> int:
     return (2**63 - 1) // sites
 
 
-def encode(values: ArrayLike, sites: int, weight: int = 1) -> Fixed:
+def encode(values: ArrayLike, sites: int, weight: int = 1, out: Fixed | None = None) -> Fixed:
     """`weight` times each value, where values are rounded to the nearest 2**-24."""
-    scaled = np.multiply(values, ONE, dtype=np.float64)
-    if scaled.size and not max(scaled.max(), -scaled.min()) < headroom(sites) // max(weight, 1):
-        fault = "too large to add up" if np.isfinite(scaled).all() else "not finite"
-        raise InputError(f"a value is {fault}")
-    fixed: Fixed = np.rint(scaled, out=scaled).astype(np.int64)
-    fixed *= weight
-    return fixed
+    values = np.asarray(values)
+    largest = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+    if not largest * ONE < headroom(sites) // max(weight, 1):
+        raise InputError(
+            f"a value is {'too large to add up' if largest < np.inf else 'not finite'}"
+        )
+    out = np.empty(values.shape, np.int64) if out is None else out
+    for start in range(0, len(values), _BLOCK):
+        part = slice(start, start + _BLOCK)
+        out[part] = np.rint(values[part] * float(ONE))  # exact in float32 too: ONE is a power of 2
+        out[part] *= weight
+    return out
 
 
 def decode(total: Fixed, weight: int = 1) -> NDArray[np.float64]:

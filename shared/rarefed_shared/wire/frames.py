@@ -11,6 +11,7 @@ from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.errors import InputError
 
 CHUNK_BYTES = 1 << 20
+_MISMATCH = "a tensor's bytes do not match its type and shape"
 
 Tensors = Mapping[str, NDArray[Any]]
 Frame = TypeVar("Frame", pb.NodeFrame, pb.AggregatorFrame)
@@ -40,43 +41,55 @@ def to_frames(head: Frame, tensors: Tensors) -> Iterator[Frame]:
     yield frame
 
 
+class _Joiner:
+    """Copies chunks into their tensors as they arrive. After a fault it keeps nothing."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._tensors: dict[str, NDArray[Any]] = {}
+        self._unfilled: dict[str, NDArray[np.uint8]] = {}
+        self._fault: str | None = None
+
+    def add(self, chunk: pb.Tensor) -> None:
+        if not self._fault and chunk.name not in self._tensors:
+            self._fault = self._begin(chunk)
+        if not self._fault:
+            data, rest = np.frombuffer(chunk.data, np.uint8), self._unfilled[chunk.name]
+            if len(data) > len(rest):
+                self._fault = _MISMATCH
+            else:
+                rest[: len(data)], self._unfilled[chunk.name] = data, rest[len(data) :]
+
+    def _begin(self, chunk: pb.Tensor) -> str | None:
+        if chunk.dtype not in _DTYPES or len(chunk.shape) > 8:
+            return _MISMATCH
+        dtype = _DTYPES[chunk.dtype]
+        self._room -= (
+            math.prod(n or 1 for n in chunk.shape) * dtype.itemsize + len(chunk.name) + 256
+        )
+        if self._room < 0:
+            return "its tensors are too large"
+        tensor = self._tensors[chunk.name] = np.empty(tuple(chunk.shape), dtype)
+        self._unfilled[chunk.name] = tensor.reshape(-1).view(np.uint8)
+        return None
+
+    def result(self) -> Tensors | InputError:
+        fault = self._fault or (_MISMATCH if any(map(len, self._unfilled.values())) else None)
+        return InputError(fault) if fault else self._tensors
+
+
 async def messages(
     frames: AsyncIterable[Frame], limit: Callable[[Frame], int]
 ) -> AsyncIterator[tuple[Frame, Tensors | InputError]]:
     """Each whole message: its first frame, and its tensors or what is wrong with them.
 
-    Chunks past the first frame's `limit` are dropped as they arrive, so no sender can fill memory.
+    Tensors get no more memory than the first frame's `limit`, whatever a sender claims.
     """
-    head: Frame | None = None
-    chunks: list[pb.Tensor] = []
-    room = 0
+    opened: tuple[Frame, _Joiner] | None = None
     async for frame in frames:
-        if head is None:
-            head, room = frame, limit(frame)
+        opened = opened or (frame, _Joiner(limit(frame)))
         for chunk in frame.tensors:
-            room -= len(chunk.data) + len(chunk.name) + 8 * len(chunk.shape) + 256
-            if room >= 0:
-                chunks.append(chunk)
+            opened[1].add(chunk)
         if not frame.more:
-            yield head, _join(chunks) if room >= 0 else InputError("its tensors are too large")
-            head, chunks = None, []
-
-
-def _join(chunks: list[pb.Tensor]) -> Tensors | InputError:
-    parts: dict[str, list[pb.Tensor]] = {}
-    for chunk in chunks:
-        parts.setdefault(chunk.name, []).append(chunk)
-    chunks.clear()
-    tensors = {}
-    for name, (first, *rest) in parts.items():
-        data = b"".join(part.data for part in (first, *rest))
-        dtype = _DTYPES.get(first.dtype)
-        if (
-            dtype is None
-            or len(first.shape) > 8
-            or math.prod(size or 1 for size in first.shape) >= 2**40
-            or len(data) != math.prod(first.shape) * dtype.itemsize
-        ):
-            return InputError("a tensor's bytes do not match its type and shape")
-        tensors[name] = np.frombuffer(data, dtype).reshape(tuple(first.shape))
-    return tensors
+            yield opened[0], opened[1].result()
+            opened = None

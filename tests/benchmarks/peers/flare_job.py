@@ -1,5 +1,6 @@
 """Runs one job on NVIDIA FLARE's POC deployment: `flare_job.py FOLDER WIDTH EPOCHS ROUNDS`."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -30,7 +31,7 @@ def timed_submit(self, job):
         time.sleep(0.25)
     assert status == "FINISHED:COMPLETED", status
     (Path(folder) / "seconds").write_text(str(time.time() - start))
-    return job_id
+    os._exit(0)  # its services end with this process's namespace
 
 
 SessionManager.submit_job = timed_submit

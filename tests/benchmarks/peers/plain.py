@@ -54,7 +54,7 @@ def note_round(folder, site):
     """A peer's round time is read from when its first site got each task."""
     if site == "site-1":
         with (Path(folder) / "rounds.log").open("a") as log:
-            print(time.time(), file=log)
+            log.write(f"{time.time()}\n")
 
 
 def loop(folder):
