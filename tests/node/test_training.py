@@ -108,7 +108,7 @@ def both_engines(widths, imbalance="balanced-mixup", **settings):
     inputs = random.standard_normal((200, widths[0]), np.float32)
     x, targets = draw(imbalance, inputs, pool, steps=12, **settings)
     start = random.normal(0, 0.2, network.size).astype(np.float32)
-    settings = Settings(learning_rate=0.003, **settings)
+    settings = Settings(learning_rate=0.003, **{"batch_size": 25} | settings)
     engines = FusedEngine(network, start, settings), TorchEngine(network, start, settings, "cpu")
     losses = [one.run(x[:5], targets[:5]) + one.run(x[5:], targets[5:]) for one in engines]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -78,6 +78,16 @@ def test_moments_keep_their_precision_from_tiny_to_huge(mean, spread):
     assert Moments.decode(total) == pytest.approx((3000, pooled.mean(), pooled.var()), rel=1e-6)
 
 
+@given(st.binary(min_size=16, max_size=16), st.integers(2, 17), st.randoms())
+def test_any_majority_of_shares_recovers_a_secret(secret, count, dice):
+    circle = [f"s{n}" for n in range(count)]
+    majority = dict(dice.sample(sorted(masks.split(secret, circle).items()), count // 2 + 1))
+    assert masks.combine(majority, circle) == secret
+    majority.popitem()
+    with pytest.raises(ValueError, match="not enough"):
+        masks.combine(majority, circle)
+
+
 @given(st.integers(2, 120))
 def test_neighbours_are_mutual_and_few(count):
     members = tuple(sorted(f"s{n}" for n in range(count)))

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from Crypto.Protocol.SecretSharing import Shamir
-
 from rarefed_proto.v1 import masking_pb2 as pb
 from rarefed_shared.errors import InputError
 from rarefed_shared.wire import masks
@@ -50,7 +48,7 @@ def check_reply(phase: pb.Phase.ValueType, reply: pb.MaskingReply, circle: tuple
         whole = len(reply.channel.public_key) == 32
     elif phase == pb.PHASE_UNMASK:
         sizes = {name: len(share) for name, share in reply.shares.items()}
-        whole = sizes == dict.fromkeys(circle, masks.SECRET_BYTES)
+        whole = sizes == dict.fromkeys(circle, masks.SHARE_BYTES)
     else:
         whole = len(reply.offer.public_key) == 32 and set(reply.offer.shares) == set(circle)
     if not whole or reply.ByteSize() > _MAX_REPLY_BYTES:
@@ -75,8 +73,9 @@ def unmask(
     """Removes each contributor's self-mask, and the pair masks that dropouts left uncancelled."""
     total = masked.copy()
     for owner, circle in masks.circles(members).items():
-        held = [(n, shares[site][owner]) for n, site in enumerate(circle, 1) if site in shares]
-        secret = Shamir.combine(held[: masks.threshold(circle)], False)
+        secret = masks.combine(
+            {site: shares[site][owner] for site in circle if site in shares}, circle
+        )
         if owner in contributors:
             masks.add_self_mask(total, secret, -1)
             continue

@@ -1,13 +1,12 @@
 """The `rarefed` command."""
 
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from rarefed.commands import aggregator, local, members, node, options, output, probe, runs
-from rarefed.startup import without_pandas
+from rarefed.startup import lighten
 from rarefed_shared.errors import RarefedError
 
 app = options.group("Federated learning for hospitals with small, imbalanced tabular data.")
@@ -38,14 +37,11 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines would break the JSON log
-    if context.invoked_subcommand != "paper":  # scikit-learn looks for pandas in sys.modules
-        without_pandas()
+    lighten()
 
 
 def main() -> None:

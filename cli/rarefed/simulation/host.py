@@ -16,7 +16,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from rarefed.startup import without_pandas
+from rarefed.startup import lighten
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.service import logs
 from rarefed_shared.service.http import HttpOptions
@@ -81,7 +81,7 @@ def _nodes() -> int:
 
 
 if __name__ == "__main__":
-    without_pandas()
+    lighten()
     logs.configure()
     code = {"aggregator": _aggregator, "nodes": _nodes}[sys.argv[1]]()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

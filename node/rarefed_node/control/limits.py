@@ -27,8 +27,7 @@ def against_columns(site: SiteFile, study: Study) -> Iterator[str]:
 
 
 def against_rows(policy: Policy, cohort: Cohort) -> Iterator[str]:
-    patients = len(cohort.labels if cohort.patients is None else np.unique(cohort.patients))
-    if patients < max(policy.min_rows, 1):
+    if cohort.count_patients() < max(policy.min_rows, 1):
         yield f"it has fewer than {policy.min_rows} patients with an outcome (policy.min_rows)."
 
 

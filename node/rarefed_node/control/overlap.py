@@ -1,11 +1,32 @@
 """Whether two releases cover nearly the same patients, whose difference would expose a few."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rarefed_node.data.cohort import Cohort, Hashes, Indices, hash_rows, mix, tell_apart
 from rarefed_node.data.split import Split, split
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Study, name_key
+
+
+class Release(NamedTuple):
+    snapshot: str
+    seed: int
+    test_fraction: float
+    training_patients: int
+    test_patients: int
+
+
+def may_be_near(new: Release, old: Release, min_cell: int) -> bool:
+    """Rules out most earlier releases without opening their rows."""
+    training = new.training_patients - old.training_patients
+    test = new.test_patients - old.test_patients if new.test_patients else min_cell
+    if new.snapshot != old.snapshot and abs(sum(new[3:]) - sum(old[3:])) < min_cell:
+        return True
+    # Under unrelated seeds, two splits with this many patients on each side are never alike.
+    unrelated = new.seed != old.seed and min(new[3:]) >= 4 * min_cell
+    return not unrelated and min(abs(training), abs(test)) < min_cell
 
 
 def _comparable(study: Study, cohort: Cohort) -> dict[object, Values]:

@@ -44,36 +44,43 @@ class Releases:
 
     def pin(self, run_id: str, site: Site) -> None:
         """Called before anything about the rows is first sent."""
-        digest, snapshot = site.study.digest(), site.cohort.fingerprint()
+        study, digest = site.study, site.study.digest()
+        sizes = [
+            site.cohort.count_patients(rows) for rows in (site.split.training, site.split.test)
+        ]
+        release = overlap.Release(
+            site.cohort.fingerprint(), study.seed, study.test_fraction, *sizes
+        )
         with self._store.transaction() as db:
             query = "SELECT allow_overlap FROM studies WHERE digest = ?"
             (allowed,) = db.execute(query, (digest,)).fetchone()
             earlier = db.execute(
-                "SELECT min(id), snapshot, study FROM runs JOIN studies USING (digest) "
-                "GROUP BY snapshot, study ->> 'seed', study ->> 'test_fraction'"
+                "SELECT id, study, snapshot, json_extract(study, '$.seed') AS seed, "
+                "json_extract(study, '$.test_fraction') AS fraction, training_patients, "
+                "test_patients FROM runs JOIN studies USING (digest) "
+                "GROUP BY snapshot, seed, fraction"
             ).fetchall()
-        if site.min_cell > 1 and not allowed:
-            self._check(site, snapshot, earlier)
-        if not self._path(snapshot).exists():
-            site.cohort.save(self._path(snapshot))
+        # If exactly these rows have been released before, nothing new is exposed.
+        past = {overlap.Release(*row[2:]): row[:2] for row in earlier}
+        if site.min_cell > 1 and not allowed and release not in past:
+            for old, (old_run, old_study) in past.items():
+                if overlap.may_be_near(release, old, site.min_cell):
+                    self._compare(site, old_run, Study.model_validate_json(old_study), old.snapshot)
+        if not self._path(release.snapshot).exists():
+            site.cohort.save(self._path(release.snapshot))
         with self._store.transaction() as db:
-            row = (run_id, digest, snapshot, site.trainer.device, site.trainer.threads)
-            db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", row)
+            compute = (site.trainer.device, site.trainer.threads)
+            row = (run_id, digest, release.snapshot, *sizes, *compute)
+            db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
 
-    def _check(self, site: Site, snapshot: str, earlier: list[tuple[str, str, str]]) -> None:
-        study = site.study
-        past = [(run, shot, Study.model_validate_json(content)) for run, shot, content in earlier]
-        splitting = (snapshot, study.seed, study.test_fraction)
-        if any((shot, old.seed, old.test_fraction) == splitting for _, shot, old in past):
-            return  # exactly these rows have been released before, so nothing new is exposed
-        for run_id, shot, old_study in past:
-            if not self._path(shot).exists():
-                continue
-            old = site.cohort if shot == snapshot else Cohort.open(self._path(shot))
-            if overlap.exposes(study, site.cohort, site.split, old_study, old, site.min_cell):
-                raise ForbiddenError(
-                    f"its rows differ from those of run {run_id} by fewer than {site.min_cell} "
-                    "patients, whom the two results together would expose. Its operator can allow "
-                    f"it with `rarefed node approve {study.digest()[:ID_LENGTH]} --allow-overlap`."
-                )
+    def _compare(self, site: Site, run_id: str, old_study: Study, snapshot: str) -> None:
+        if not self._path(snapshot).exists():
+            return
+        old = Cohort.open(self._path(snapshot))
+        if overlap.exposes(site.study, site.cohort, site.split, old_study, old, site.min_cell):
+            raise ForbiddenError(
+                f"its rows differ from those of run {run_id} by fewer than {site.min_cell} "
+                "patients, whom the two results together would expose. Its operator can allow it "
+                f"with `rarefed node approve {site.study.digest()[:ID_LENGTH]} --allow-overlap`."
+            )

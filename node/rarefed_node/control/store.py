@@ -22,7 +22,8 @@ _MIGRATIONS = (
     );
     CREATE TABLE runs (
         id TEXT PRIMARY KEY, digest TEXT NOT NULL REFERENCES studies (digest),
-        snapshot TEXT NOT NULL, device TEXT NOT NULL, threads INTEGER NOT NULL
+        snapshot TEXT NOT NULL, training_patients INTEGER NOT NULL, test_patients INTEGER NOT NULL,
+        device TEXT NOT NULL, threads INTEGER NOT NULL
     );
     CREATE TABLE ledger (
         id INTEGER PRIMARY KEY, at TEXT NOT NULL, run_id TEXT, kind TEXT NOT NULL,

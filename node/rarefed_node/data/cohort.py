@@ -100,6 +100,9 @@ class Cohort:
         """A hash of each row's values."""
         return hash_rows([*self.columns.values(), self.labels.astype(np.float64)], len(self.labels))
 
+    def count_patients(self, rows: Indices | slice = slice(None)) -> int:
+        return len(self.labels[rows] if self.patients is None else np.unique(self.patients[rows]))
+
     def _notes(self) -> dict[str, Any]:
         return {
             "names": list(self.columns),

@@ -13,7 +13,6 @@ import sqlite3
 from collections.abc import Mapping
 from functools import lru_cache
 
-from Crypto.Protocol.SecretSharing import Shamir
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives import hashes
@@ -27,7 +26,7 @@ from rarefed_shared.errors import ForbiddenError
 from rarefed_shared.steps import Brief, Train, jobs_of
 from rarefed_shared.wire import keys, masks
 from rarefed_shared.wire.fixed_point import Fixed
-from rarefed_shared.wire.masks import SECRET_BYTES
+from rarefed_shared.wire.masks import SECRET_BYTES, SHARE_BYTES
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
 _NONCE_BYTES = 12
@@ -132,11 +131,12 @@ class Masker:
         public = masks.private_key(pair).public_key().public_bytes_raw()
         signature = self._sign(_digest("offer", self._run, members, public))
         offer = pb.Offer(public_key=public, signature=signature)
-        needed, holders = masks.threshold(self._circle), len(self._circle)
-        shares = (Shamir.split(needed, holders, secret, False) for secret in (pair, own))
-        for holder, (_, of_pair), (_, of_own) in zip(self._circle, *shares, strict=True):
+        of_pair, of_own = (masks.split(secret, self._circle) for secret in (pair, own))
+        for holder in self._circle:
             nonce, label = secrets.token_bytes(_NONCE_BYTES), _digest(self._site, holder, public)
-            offer.shares[holder] = nonce + ciphers[holder].encrypt(nonce, of_pair + of_own, label)
+            offer.shares[holder] = nonce + ciphers[holder].encrypt(
+                nonce, of_pair[holder] + of_own[holder], label
+            )
         self._db.execute(
             "INSERT INTO offers (run_id, circle, public_key, secrets, offer) "
             "VALUES (?, ?, ?, ?, ?)",
@@ -231,7 +231,7 @@ class Masker:
                 both = ciphers[owner].decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label)
             except (InvalidTag, ValueError):
                 raise _lost_keys() from None
-            shares[owner] = both[SECRET_BYTES:] if owner in present else both[:SECRET_BYTES]
+            shares[owner] = both[SHARE_BYTES:] if owner in present else both[:SHARE_BYTES]
         return shares
 
 

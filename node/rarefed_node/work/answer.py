@@ -6,7 +6,7 @@ import numpy as np
 
 from rarefed_node.work import disclosure, evaluate, fitting, profile
 from rarefed_node.work.release import Risks
-from rarefed_node.work.site import SAMPLE_ROWS, Site
+from rarefed_node.work.site import Site, affordable_rows
 from rarefed_shared import sums
 from rarefed_shared.model import calibration as calibrating
 from rarefed_shared.model.calibration import Calibration
@@ -32,6 +32,7 @@ from rarefed_shared.wire.fixed_point import Fixed
 from rarefed_shared.wire.frames import Tensors
 
 _MAX_FLAGS = 100
+_PROGRESS_WORK = 5e8  # multiply-adds
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,13 @@ def _train(
 
 def _progress(site: Site, brief: Brief, job: Job, models: Tensors) -> Metrics:
     """The received model's own probabilities, on training rows."""
-    rows = site.split.training[:SAMPLE_ROWS]
+    network = brief.network(job.settings)
+    rows = site.split.training[: affordable_rows(_PROGRESS_WORK, network.size)]
     reason = disclosure.withheld(site.min_cell)
     if site.has_small_class(rows):
         return Metrics.missing(reason)
     matrix = site.inputs(brief.scaling).matrix
-    scores = brief.network(job.settings).scores(models[job.model], matrix[rows])
+    scores = network.scores(models[job.model], matrix[rows])
     plain = Calibration.identity(site.classes, job.settings.threshold)
     found = Risks.of(scores, site.cohort.labels[rows], plain)
     hidden = disclosure.small(found.confusion(), site.min_cell)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rarefed_node.work import alone, fitting
 from rarefed_node.work.release import Release, Risks, release_by, release_whole
-from rarefed_node.work.site import SAMPLE_ROWS, Site
+from rarefed_node.work.site import SAMPLE_ROWS, Site, affordable_rows
 from rarefed_shared import sums
 from rarefed_shared.model.calibration import Calibration, softmax
 from rarefed_shared.model.file import Card, Fit, Model
@@ -125,8 +125,7 @@ def _importance(
 ) -> Doubles:
     """How much the test loss rises when each feature is shuffled among the site's patients."""
     inputs, features = site.inputs(brief.scaling), site.study.features
-    affordable = int(_IMPORTANCE_WORK / (len(features) * network.size))
-    rows = site.split.test[: min(max(affordable, 100), SAMPLE_ROWS)]
+    rows = site.split.test[: affordable_rows(_IMPORTANCE_WORK, len(features) * network.size)]
     matrix, truth = inputs.matrix[rows], site.cohort.labels[rows]
 
     def loss() -> float:

@@ -19,6 +19,11 @@ from rarefed_shared.study import Study
 SAMPLE_ROWS = 20_000  # enough for figures that only guide: progress and warnings
 
 
+def affordable_rows(work: float, each: int) -> int:
+    """A sample that costs about `work`, where a row costs `each`."""
+    return min(max(int(work / each), 100), SAMPLE_ROWS)
+
+
 @dataclass(frozen=True)
 class Inputs:
     scaling: Scaling

@@ -7,6 +7,8 @@ import signal
 from collections.abc import Coroutine
 from typing import Any
 
+import uvloop
+
 
 def run_until_signal(service: Coroutine[Any, Any, None]) -> None:
     """SIGINT and SIGTERM cancel the service once, which lets its `finally` blocks drain."""
@@ -21,4 +23,4 @@ def run_until_signal(service: Coroutine[Any, Any, None]) -> None:
             await task
 
     gc.freeze()  # the libraries' objects live for ever, and walking them would stall a round
-    asyncio.run(main())
+    uvloop.run(main())

@@ -5,10 +5,11 @@ subtracts. Arithmetic wraps in 64 bits, so masks cancel exactly.
 """
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
+import shamirs
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -16,7 +17,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from rarefed_shared.wire.fixed_point import Fixed
 
-SECRET_BYTES = 16  # what Shamir's scheme in PyCryptodome shares; X25519 is no stronger
+SECRET_BYTES = 16  # X25519 is no stronger
+SHARE_BYTES = 17
+_PRIME = 2**130 - 5
 
 # A site masks against this many neighbours on each side of a ring (Bell et al., 2020), so its
 # work does not grow with the federation. Up to 17 sites, that is every other site.
@@ -43,6 +46,23 @@ def circles(members: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
 def threshold(circle: Sequence[str]) -> int:
     """Shares that recover a secret: a majority, so no two halves can yield both of a site's."""
     return len(circle) // 2 + 1
+
+
+def split(secret: bytes, circle: Sequence[str]) -> dict[str, bytes]:
+    """A Shamir share for each site of the circle."""
+    shares = shamirs.shares(int.from_bytes(secret), len(circle), _PRIME, threshold(circle))
+    return {site: one.value.to_bytes(SHARE_BYTES) for site, one in zip(circle, shares, strict=True)}
+
+
+def combine(shares: Mapping[str, bytes], circle: Sequence[str]) -> bytes:
+    """The secret. A false share gives a false secret, and so a sum that fails its check."""
+    held = [
+        shamirs.share(number, int.from_bytes(shares[site]) % _PRIME, _PRIME)
+        for number, site in enumerate(circle, 1)
+        if site in shares
+    ]
+    secret: int = shamirs.interpolate(held, threshold=threshold(circle))
+    return secret.to_bytes(SHARE_BYTES)[-SECRET_BYTES:]
 
 
 def connected(members: tuple[str, ...], contributors: Collection[str]) -> bool:
