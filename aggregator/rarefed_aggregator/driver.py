@@ -128,6 +128,9 @@ class Driver:
             self._dispatch()
         else:
             self._adopt(stored.run, Machine(*stored) if stored.run.status == "active" else None)
+        if self.machine:
+            for site in self._links:  # what was heard in the meantime went with the old machine
+                self.machine.heard(site)
 
     def _adopt(self, run: Run, machine: Machine | None) -> None:
         before, self.run, self.machine, self.trouble = self.run, run, machine, None

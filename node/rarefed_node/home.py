@@ -8,9 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from rarefed_node import site_file
 from rarefed_node.control.approvals import Approvals
 from rarefed_node.control.store import Store
+from rarefed_node.data.problems import NotNowError
 from rarefed_node.models import Models
 from rarefed_node.site_file import SiteFile
-from rarefed_shared.errors import ForbiddenError, InputError
+from rarefed_shared.errors import InputError
 from rarefed_shared.service.files import write_private
 
 
@@ -60,8 +61,6 @@ class Home:
         if (stamp := self._stamp()) != self._changed:
             try:
                 self._file, self._changed = site_file.load(self._path), stamp
-            except InputError:  # its words would name paths and keys that are the site's affair
-                raise ForbiddenError(
-                    "the site file is not valid. Run `rarefed node check`."
-                ) from None
+            except InputError as error:  # it may be in the middle of an edit
+                raise NotNowError("its site file is not valid", str(error)) from None
         return self._file

@@ -14,8 +14,7 @@ from pydantic import ValidationError
 
 from rarefed_node.control import ledger, limits
 from rarefed_node.control.releases import Releases
-from rarefed_node.data.problems import DataError
-from rarefed_node.data.sources import SourceDownError
+from rarefed_node.data.problems import DataError, NotNowError
 from rarefed_node.home import Home
 from rarefed_node.link import masker
 from rarefed_node.link.identity import Identity
@@ -84,9 +83,9 @@ class Responder:
         try:
             try:
                 return self._respond(identity, task, models)
-            except SourceDownError as error:
-                log.warning("source unavailable", cause=str(error))
-                return self._hold(task, "its database cannot be reached", retry=True)
+            except NotNowError as error:
+                log.warning("task held", cause=str(error))
+                return self._hold(task, error.reason, retry=True)
             except (StoppedError, UnavailableError, OSError):
                 raise
             except Exception as error:

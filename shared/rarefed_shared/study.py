@@ -163,6 +163,9 @@ class Study(Document):
             raise ValueError(f"the model has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
         if len(self.classes) > 2 and self.training.threshold != Threshold():
             raise ValueError("a stated sensitivity or risk needs a target with two classes")
+        calibrates = self.training.given().get("calibrate", self.recipe == "default")
+        if self.training.threshold.sensitivity and not calibrates:
+            raise ValueError("a stated sensitivity needs true risks: set training.calibrate")
         for name in self.evaluation.subgroups:
             if name not in self.features or self.features[name].type == "number":
                 raise ValueError(f'the subgroup "{name}" is not a category or boolean feature')

@@ -134,6 +134,15 @@ def test_a_site_that_missed_a_deadline_is_recorded_and_rejoins(world, masking):
     assert missing == {1: [], 2: ["west"], 3: ["west"], 4: [], 5: []}
 
 
+def test_a_site_whose_answer_comes_just_too_late_is_asked_again(world):
+    begin(world, {"alpha": 0.2}, min_sites=2, masking=True).advance(in_round(2))
+    late = world.ask("west")
+    world.phase(silent=["west"])  # the masked sum is committed without it
+    world.deliver("west", late)
+    assert world.advance(in_round(3)).last_round.missing == ["west"]
+    assert "west" in world.machine.members
+
+
 def test_a_returning_site_unblocks_a_step_that_it_was_not_asked_in(world):
     begin(world, min_sites=2).advance(in_round(2), silent=["west"])
     world.phase(silent=["south"])

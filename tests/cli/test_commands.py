@@ -45,6 +45,7 @@ def test_simulate_a_papers_recipe_then_predict(files):
     assert (result["state"], result["round"], list(result["left_out"])) == ("finished", 5, ["tiny"])
     assert {name: site["rows"] for name, site in result["sites"].items()} == cohorts.SITES
     assert (files / "out/model.onnx").exists()
+    assert "tiny was left out" in (files / "out/report.html").read_text()
     table = pd.read_csv("all.csv")
     for site in ([], ["--site", "west"]):
         risks = pd.read_csv(io.StringIO(rarefed("predict", "out/model", "all.csv", *site).stdout))

@@ -103,8 +103,13 @@ def test_a_corrected_site_file_needs_no_restart_and_the_run_resumes(stack):
     one_site(stack, rows)
     run = stack.finish(cohorts.quick())
     assert 'north: its data, column "chol": there is no such column' in run.error
+    (stack.folder / "north/site.yaml").write_text("source: [")
+    stack.client.resume(run.id)
+    until(
+        lambda: stack.client.run(run.id).waiting_reasons == {"north": "its site file is not valid"}
+    )
     cohorts.write_site(stack.folder / "north", rows, columns={"chol": {"from": "Cholesterol"}})
-    assert stack.client.wait(stack.client.resume(run.id).id).state == "finished"
+    assert stack.client.wait(run.id).state == "finished"
 
 
 def test_a_run_stays_on_its_snapshot_across_a_restart(stack):

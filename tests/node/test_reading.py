@@ -14,8 +14,7 @@ from rarefed_node.control.check import check
 from rarefed_node.data import text as text_files
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.draft import draft
-from rarefed_node.data.problems import DataError
-from rarefed_node.data.sources import SourceDownError
+from rarefed_node.data.problems import DataError, NotNowError
 from rarefed_node.data.split import split
 from rarefed_node.site_file import SiteFile
 from rarefed_shared import documents
@@ -157,7 +156,7 @@ def test_a_postgresql_query_cannot_write_and_takes_its_password_from_the_environ
             "(47, NULL, false, 'None', 1), (80, 1190.25, NULL, 'Zürich', 0)"
         )
     url = postgres_url.replace(f":{postgres.PASSWORD}", "")
-    with pytest.raises(SourceDownError, match="password"):
+    with pytest.raises(NotNowError, match="password"):
         query(url)
     monkeypatch.setenv("RAREFED_SOURCE_PASSWORD", postgres.PASSWORD)
     with pytest.raises(DataError, match="read-only"):

@@ -67,6 +67,7 @@ def test_json_with_tabs_is_read():
         (BASE.replace("[1]", "[0.0]"), 'the value "0" appears twice'),
         (BASE + "seed: !!python/object/apply:os.getpid []", "tags"),
         (BASE.replace("  x", "\tx"), "spaces, not tabs"),
+        (BASE + "recipe: paper-mixup\ntraining: {threshold: {sensitivity: 0.9}}", "calibrate"),
         ("- a", "should be a YAML or JSON mapping"),
         ("name: [", "not valid YAML or JSON"),
         ("name: " + "[" * 20 + "]" * 20, "nested more than 16"),

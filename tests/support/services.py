@@ -56,13 +56,19 @@ class Stack:
         self.http = httpx.Client(base_url=self.seat.url, headers=headers, verify=False)
         return self.client
 
-    def node(self, name, rows=None, policy=None, proxy=None, connected=True, **site):
+    def node(self, name, rows=None, policy=None, proxy=None, connected=True, moved=False, **site):
         """Starts a site's node. Without rows, starts it again on its earlier state."""
         folder, join = self.folder / name, None
         if rows is not None:
             cohorts.write_site(folder, rows, policy, **site)
             join = self.client.invite(name).invitation
-        options = node.Options(folder / "site.yaml", folder / "state", join, proxy=proxy)
+        options = node.Options(
+            folder / "site.yaml",
+            folder / "state",
+            join,
+            (f"127.0.0.1:{self.grpc_port}",) * moved,
+            proxy,
+        )
         task = self._enter(name, node.running(options))
         own = NodeClient.of_state(folder / "state")
         until(lambda: (task.done() and task.result()) or own.status().connected == connected)

@@ -49,7 +49,7 @@ class Machine:
         self._next_offers: dict[str, masking.Offer] = {}
         self._total = masked_sum
         self._reports = dict(run.seal.reports) if run.seal else {}
-        self._returned: set[str] = set()
+        self._heard: set[str] = set()
         self._attempts = 0
         self.frozen = False  # while its change is being committed, it takes no reply
         self._open_phase()
@@ -99,12 +99,17 @@ class Machine:
         return task, {name: self.checkpoint[name] for name in names}
 
     def heard(self, site: str) -> None:
-        """A site that had missed a deadline is back. It rejoins at the next step."""
-        if site in self.run.absent:
-            self._returned.add(site)
+        """A sign of life. A site that has missed a deadline then rejoins at the next step."""
+        self._heard.add(site)
 
     def expire(self, stub: str) -> None:
-        self.overdue |= stub == self.stub
+        if stub == self.stub and not self.overdue:
+            self.overdue = True
+            self._heard -= self.owing
+
+    @property
+    def _returned(self) -> set[str]:
+        return self._heard.intersection(self.run.absent)
 
     def _awaits(self, site: str, ticket: pb.Ticket) -> bool:
         return ticket.stub == self.stub and site in self.owing and not self.frozen
@@ -216,7 +221,7 @@ class Machine:
         return change
 
     def _mark_absent(self, change: Change, missing: set[str]) -> None:
-        absent = (set(self.run.absent) | missing) - self._returned
+        absent = (set(self.run.absent) | missing) - self._heard
         change.run.absent = tuple(sorted(absent))
         for site in sorted(missing):
             change.tell("site", f"{site} missed the deadline; going on without it")
@@ -272,7 +277,7 @@ class Machine:
         if run.seal:
             machine = Machine(run, checkpoint, change.masked_sum)
             machine._next_offers = {site: reply.offer for site, reply in self._replies.items()}
-            machine._returned, machine._attempts = self._returned, self._attempts
+            machine._heard, machine._attempts = self._heard, self._attempts
             return machine
         # Offers are made for one set of members, and a step without a sum leaves them unused.
         offers = self._next_offers if self._masked else self._keys.offers
@@ -280,5 +285,5 @@ class Machine:
         machine = Machine(run, checkpoint, keys=None if self._refusals else keys)
         if self._refusals and run.members == self.members:
             machine._attempts = self._attempts + 1
-        machine._returned = self._returned.intersection(run.absent)
+        machine._heard = self._heard.intersection(run.absent)
         return machine

@@ -58,6 +58,11 @@ def _faults(study: Study, site_files: Mapping[str, Path], names: list[str]) -> s
 def export(client: Client, run: views.Run, site_files: Mapping[str, Path], out: Path) -> list[str]:
     notes = client.export(run.id, out)
     (out / "result.json").write_text(run.model_dump_json(indent=1), encoding="utf-8")
+    if run.left_out:  # the aggregator never heard of the sites that were too small
+        from rarefed_aggregator.pages import report
+
+        page = report.render(run, list(client.rounds(run.id)))
+        (out / "report.html").write_text(page, encoding="utf-8")
     if run.settings and run.settings.scaling == "site-minmax":
         return _add_site_scaling(run, site_files, out)
     return notes

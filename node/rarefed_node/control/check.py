@@ -5,9 +5,8 @@ import numpy as np
 from rarefed_node import views
 from rarefed_node.control import limits
 from rarefed_node.data.cohort import Cohort
-from rarefed_node.data.problems import Audience, DataError
+from rarefed_node.data.problems import Audience, DataError, NotNowError
 from rarefed_node.data.reading import Reading
-from rarefed_node.data.sources import SourceDownError
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
 from rarefed_node.work import profile
@@ -21,7 +20,7 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         cohort, found = Cohort.read(file, study)
     except DataError as error:
         return views.Check(ok=False, problems=[*problems, error.tell(audience)])
-    except SourceDownError as error:
+    except NotNowError as error:
         return views.Check(ok=False, problems=[*problems, str(error)])
     problems += [DataError(found.table.name, fault).tell(audience) for fault in found.faults]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rarefed_shared.errors import InputError
+from rarefed_shared.errors import InputError, UnavailableError
 
 # "outside": may leave the site. "local": adds counts and line numbers. "values": also quotes
 # cells, and is only for the operator's own `node check`.
@@ -45,3 +45,11 @@ class DataError(InputError):
         return "\n".join(
             f"{name}{',' if fault.column else ':'} {fault.tell(audience)}" for fault in self.faults
         )
+
+
+class NotNowError(UnavailableError):
+    """A fault at the site that is likely to pass, so runs wait. Only `reason` leaves the site."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rarefed_node.data import text
-from rarefed_node.data.problems import DataError, Fault
+from rarefed_node.data.problems import DataError, Fault, NotNowError
 from rarefed_node.data.table import (
     HEADER_SEARCH_ROWS,
     Table,
@@ -20,7 +20,6 @@ from rarefed_node.data.table import (
     loose_key,
 )
 from rarefed_node.site_file import Query, SiteFile
-from rarefed_shared.errors import UnavailableError
 
 MAX_BYTES = 8 << 30  # of a file, once unpacked
 _MAX_PACKING = 500  # real tables shrink about tenfold
@@ -137,14 +136,14 @@ def _query(source: Query) -> Table:
     try:
         connection = engine.connect()
     except sa.exc.DBAPIError as error:
-        raise SourceDownError(str(error.orig).partition("\n")[0]) from None
+        raise _down(str(error.orig).partition("\n")[0]) from None
     try:
         with connection:
             result = connection.execution_options(no_parameters=True).exec_driver_sql(source.query)
             header, rows = list(result.keys()), result.fetchall()
     except sa.exc.SQLAlchemyError as error:
         if getattr(error, "connection_invalidated", False):
-            raise SourceDownError("the connection was lost") from None
+            raise _down("the connection was lost") from None
         remedy = "It must be one read-only SELECT. `rarefed node check` shows the database's error."
         fault = Fault(
             "the database refused it", remedy, quoted=[str(getattr(error, "orig", error))]
@@ -154,6 +153,7 @@ def _query(source: Query) -> Table:
     return Table(name, header, [from_objects(one) for one in cells], np.arange(len(rows)) + 1)
 
 
-class SourceDownError(UnavailableError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"The site's database cannot be reached: {cause}")
+def _down(cause: str) -> NotNowError:
+    return NotNowError(
+        "its database cannot be reached", f"The site's database cannot be reached: {cause}"
+    )
