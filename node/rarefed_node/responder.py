@@ -140,7 +140,9 @@ class Responder:
                         tensors = {sums.TERMS: masked}
                     reply.offer.CopyFrom(masks.offer())
             kind = _KINDS.get(phase, brief.step.kind)
-            return self._record(Reply(frame, tensors), kind, frame.answer.report, bool(phase))
+            return self._record(
+                Reply(frame, tensors), kind, frame.answer.report, phase == masking.PHASE_INPUT
+            )
 
     def _work(
         self, run: _OpenRun, brief: Brief, content: str, models: Tensors, weights: bytes

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="BaseModel")
 
+_WARNINGS = 12
+
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
@@ -90,9 +92,14 @@ def run(found: "views.Run", as_json: bool) -> None:
         print(f"Waiting for {name}: {why}")
     if any(site.performance for site in found.sites.values()):
         _results(found)
+    by_reason: dict[str, list[str]] = {}
     for name, why in found.left_out.items():
-        print(f"Left out: {name} ({why})")
-    for warning in found.warnings:
+        by_reason.setdefault(why, []).append(name)
+    for why, names in by_reason.items():
+        print(f"Left out: {', '.join(names)} ({why})")
+    if earlier := found.warnings[:-_WARNINGS]:
+        print(f"{len(earlier)} more warnings are in the report and in --json.")
+    for warning in found.warnings[-_WARNINGS:]:  # one about the finished model comes last
         print(f"Warning: {warning}")
     if found.error:
         print(f"Failed: {found.error}")

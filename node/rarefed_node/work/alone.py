@@ -48,19 +48,11 @@ def _search(site: Site, brief: Brief) -> tuple[Settings, float]:
 def scores_alone(
     site: Site, brief: Brief, federated: Settings, rounds: int
 ) -> tuple[Doubles, Calibration]:
-    """That model's scores for all the site's rows, and its calibration."""
+    """That model's scores on the test rows, and its calibration."""
     settings, slope = federated.model_copy(update={"rounds": rounds}), 1.0
     if recipes.searches(site.study):
         settings, slope = _search(site, brief)
     weights = _train(site, brief, settings, None, range(settings.rounds), None)
-    scores = brief.network(settings).scores(weights, site.inputs(brief.scaling).matrix)
-    calibration = Calibration.identity(site.classes, settings.threshold)
-    if settings.calibrate:
-        calibration = fitting.own_calibration(
-            scores[:, site.split.training],
-            site.pool().counts,
-            calibration.model_copy(update={"slope": slope}),
-            None,
-            settings.threshold,
-        )
-    return scores, calibration
+    start = Calibration.identity(site.classes, settings.threshold)
+    start = start.model_copy(update={"slope": slope}) if settings.calibrate else start
+    return fitting.calibrate(site, brief, settings, weights, start, None)

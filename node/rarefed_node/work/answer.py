@@ -100,7 +100,7 @@ def _progress(site: Site, brief: Brief, job: Job, models: Tensors) -> Metrics:
     if site.has_small_class(rows):
         return Metrics.missing(reason)
     matrix = site.inputs(brief.scaling).matrix
-    scores = network.scores(models[job.model], matrix[rows])
+    scores = network.scores(models[job.model], matrix, rows)
     plain = Calibration.identity(site.classes, job.settings.threshold)
     found = Risks.of(scores, site.cohort.labels[rows], plain)
     hidden = disclosure.small(found.confusion(), site.min_cell)
@@ -124,13 +124,15 @@ def _validate(site: Site, brief: Brief, step: Validate, models: Tensors, terms: 
 def _calibrate(
     site: Site, brief: Brief, step: Calibrate, models: Tensors, terms: sums.Parts
 ) -> None:
-    matrix, rows = site.inputs(brief.scaling).matrix, site.split.training
-    scores = brief.network(step.job.settings).scores(models[step.job.model], matrix)
-    risks = step.calibration.risks(scores[:, rows])
-    counts = disclosure.blur(site.pool().counts, site.min_cell).astype(np.float64)
+    matrix, training = site.inputs(brief.scaling).matrix, site.split.training
+    rows = training[: fitting.CALIBRATION_ROWS]  # of a huge site, a sample that stands for all
+    scores = brief.network(step.job.settings).scores(models[step.job.model], matrix, rows)
+    risks = step.calibration.risks(scores)
+    counts = disclosure.blur(site.counts(rows), site.min_cell).astype(np.float64)
     gradient, hessian = calibrating.intercept_terms(risks, counts)
-    terms["gradient"][:] = fixed_point.encode(gradient, len(brief.members))
-    terms["hessian"][:] = fixed_point.encode(hessian, len(brief.members))
+    for name, sample_sum in (("gradient", gradient), ("hessian", hessian)):
+        whole = sample_sum * (len(training) / len(rows))
+        fixed_point.encode(whole, len(brief.members), out=terms[name])
     for place, k in enumerate(calibrating.scored_classes(site.classes)):
         values = calibrating.log_odds(risks[k])
-        terms["counts"][place] = disclosure.merged_histogram(values, len(rows), site.min_cell)
+        terms["counts"][place] = disclosure.merged_histogram(values, len(training), site.min_cell)

@@ -42,12 +42,12 @@ def merged_histogram(log_odds: Doubles, rows: int, min_cell: int) -> Fixed:
     """
     if not rows:
         return np.zeros(RISK_BINS, np.int64)
-    if min_cell <= 1:
+    if min_cell <= 1 and rows == len(log_odds):
         return histogram(log_odds)
     if min(len(log_odds), rows) < min_cell:
         return histogram(np.full(rows, log_odds.mean().round()))
     ranked = np.sort(log_odds)
-    groups = min(len(ranked), rows) // min_cell
+    groups = min(len(ranked), rows) // max(min_cell, 1)
     edges = np.arange(groups + 1) * len(ranked) // groups
     means = np.add.reduceat(ranked, edges[:-1]) / np.diff(edges)
     return histogram(np.repeat(means, np.diff(np.arange(groups + 1) * rows // groups)))

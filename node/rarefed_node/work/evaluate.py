@@ -6,7 +6,7 @@ import numpy as np
 
 from rarefed_node.work import alone, fitting
 from rarefed_node.work.release import Release, Risks, release_by, release_whole
-from rarefed_node.work.site import SAMPLE_ROWS, Site, affordable_rows
+from rarefed_node.work.site import Site, affordable_rows
 from rarefed_shared import sums
 from rarefed_shared.model.calibration import Calibration, softmax
 from rarefed_shared.model.file import Card, Fit, Model
@@ -17,20 +17,14 @@ from rarefed_shared.wire import fixed_point
 from rarefed_shared.wire.frames import Tensors
 
 _IMPORTANCE_WORK = 2e10  # multiply-adds
+_CONSTANCY_WORK = 1e8
 
 
 def _calibrated(
     site: Site, brief: Brief, step: Evaluate, job: Job, models: Tensors
 ) -> tuple[Doubles, Calibration]:
-    matrix = site.inputs(brief.scaling).matrix
-    scores = brief.network(job.settings).scores(models[job.model], matrix)
-    if not job.settings.calibrate:
-        return scores, step.calibration
-    training, counts = scores[:, site.split.training], site.pool().counts
-    rule = job.settings.threshold
-    return scores, fitting.own_calibration(
-        training, counts, step.calibration, models.get(RISKS), rule
-    )
+    weights, histograms = models[job.model], models.get(RISKS)
+    return fitting.calibrate(site, brief, job.settings, weights, step.calibration, histograms)
 
 
 def evaluate(
@@ -39,7 +33,8 @@ def evaluate(
     job = step.jobs[0]
     network, weights = brief.network(job.settings), models[job.model]
     scores, calibration = _calibrated(site, brief, step, job, models)
-    sample = scores[:, site.split.training[:SAMPLE_ROWS]]
+    some = site.split.training[: affordable_rows(_CONSTANCY_WORK, network.size)]
+    sample = network.scores(weights, site.inputs(brief.scaling).matrix, some)
     low, high = np.quantile(sample - sample[0], [0.005, 0.995], axis=1)
     performance = None
     if len(site.split.test):
@@ -83,17 +78,17 @@ def _performance(
 ) -> Performance:
     study, test, settings = site.study, site.split.test, step.jobs[0].settings
     truth = site.cohort.labels[test]
-    model = Risks.of(scores[:, test], truth, calibration)
+    model = Risks.of(scores, truth, calibration)
     whole = {"model": model}
     if settings.calibrate:
-        whole["uncalibrated"] = replace(model, risks=softmax(scores[:, test]))
+        whole["uncalibrated"] = replace(model, risks=softmax(scores))
     if study.evaluation.local_baseline:
         own_scores, own = alone.scores_alone(site, brief, settings, step.round)
-        whole["local"] = Risks.of(own_scores[:, test], truth, own)
+        whole["local"] = Risks.of(own_scores, truth, own)
     for job in step.jobs:
         if job.without == site.name:
             other_scores, other = _calibrated(site, brief, step, job, models)
-            whole["left_out"] = Risks.of(other_scores[:, test], truth, other)
+            whole["left_out"] = Risks.of(other_scores, truth, other)
 
     released: dict[tuple[str, ...], Release] = {
         (name,): release_whole(found, study.classes, site.min_cell) for name, found in whole.items()

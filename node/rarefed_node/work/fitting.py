@@ -10,7 +10,8 @@ from rarefed_shared.model import calibration as calibrating
 from rarefed_shared.model.calibration import BIN_LOG_ODDS, Calibration
 from rarefed_shared.model.network import Doubles, Floats, Network
 from rarefed_shared.stats.selection import SLOPES
-from rarefed_shared.training import Threshold
+from rarefed_shared.steps import Brief
+from rarefed_shared.training import Settings, Threshold
 
 # A site's intercepts have a normal prior around the federation's. It is wide (a standard
 # deviation of about 3 in log-odds), and matters only when a class has next to no rows.
@@ -20,6 +21,7 @@ _PRIOR_PRECISION = 0.2
 _EVEN_EVENTS = 10
 
 _VALIDATION_ROWS = 100_000
+CALIBRATION_ROWS = 1_000_000
 
 
 def validation_rows(site: Site, folds: Iterable[int]) -> dict[int, Indices]:
@@ -31,7 +33,7 @@ def held_out_losses(
 ) -> Doubles:
     """The summed loss at each of SLOPES, each row scored by the fold model that did not see it."""
     rows = validation_rows(site, folds)
-    scores = np.hstack([network.scores(folds[fold], matrix[rows[fold]]) for fold in folds])
+    scores = np.hstack([network.scores(folds[fold], matrix, rows[fold]) for fold in folds])
     labels = site.cohort.labels[np.concatenate(list(rows.values()))]
     counts = np.bincount(labels, minlength=site.classes).astype(np.float64)
     scores -= scores.mean(axis=1, keepdims=True)
@@ -43,6 +45,24 @@ def held_out_losses(
         risks = calibrating.softmax(scaled + intercepts[:, None])
         losses.append(-np.log(risks[labels, np.arange(len(labels))] + 1e-12).sum())
     return np.maximum(losses, 0)
+
+
+def calibrate(
+    site: Site,
+    brief: Brief,
+    settings: Settings,
+    weights: Floats,
+    shared: Calibration,
+    histograms: Floats | None,
+) -> tuple[Doubles, Calibration]:
+    """A model's scores on the test rows, and the site's calibration of it on training rows."""
+    network, matrix = brief.network(settings), site.inputs(brief.scaling).matrix
+    test = network.scores(weights, matrix, site.split.test)
+    if not settings.calibrate:
+        return test, shared
+    rows = site.split.training[:CALIBRATION_ROWS]
+    scores = network.scores(weights, matrix, rows)
+    return test, own_calibration(scores, site.counts(rows), shared, histograms, settings.threshold)
 
 
 def own_calibration(

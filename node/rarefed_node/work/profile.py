@@ -45,7 +45,8 @@ def profile(site: Site, terms: sums.Parts) -> None:
 def flags(site: Site, usual: Mapping[str, float]) -> Iterator[str]:
     """`usual` is the size of each number across the federation. No flag holds a value or count."""
     rows = site.split.training[:SAMPLE_ROWS]
-    labels = site.cohort.labels[rows]
+    labels, uniform = site.cohort.labels[rows], []
+    nearly = " or nearly so" * (site.min_cell > 1)
     for name, feature in site.study.features.items():
         values = site.cohort.columns[name][rows]
         if site.cohort.out_of_range.get(name, 0) >= max(site.min_cell, 1):
@@ -55,10 +56,12 @@ def flags(site: Site, usual: Mapping[str, float]) -> Iterator[str]:
             if len(rows) < len(site.split.training):  # a sample may miss a rare value
                 found = _moments(site, feature, site.cohort.columns[name][site.split.training])
             if not found[0].rows:
-                yield f'"{name}" is empty{" or nearly so" * (site.min_cell > 1)}.'
+                yield f'"{name}" is empty{nearly}.'
+            elif feature.levels and not any(one.variance for one in found):
+                uniform.append(f'"{name}"')  # common at a small site, so they share a line
             elif not any(one.variance for one in found):
                 remedy = f"If a code means missing, add `missing: […]` under columns.{name}."
-                yield f'"{name}" is constant{" or nearly so" * (site.min_cell > 1)}. {remedy}'
+                yield f'"{name}" is constant{nearly}. {remedy}'
             continue
         if name in usual and (ratio := _unit_ratio(found[0], usual[name])):
             yield (
@@ -67,6 +70,9 @@ def flags(site: Site, usual: Mapping[str, float]) -> Iterator[str]:
             )
         if _gives_away(feature, values, labels, max(_LEAK_ROWS, site.min_cell)):
             yield f'"{name}" nearly equals the outcome. Is it known at the time of prediction?'
+    if uniform:
+        names = ", ".join(uniform[:15]) + ", …" * (len(uniform) > 15)
+        yield f"{names} {'are' if uniform[1:] else 'is'} constant{nearly}."
 
 
 def _unit_ratio(own: Moments, usual: float) -> str | None:

@@ -46,18 +46,21 @@ class Network:
                 bias[:] = generator.uniform(-bound, bound, bias.shape)
         return weights
 
-    def scores(self, weights: Floats, inputs: Floats) -> Doubles:
-        """The logits, as (classes × rows)."""
+    def scores(
+        self, weights: Floats, inputs: Floats, rows: NDArray[np.intp] | None = None
+    ) -> Doubles:
+        """The logits of all `inputs`, or of these `rows`, as (classes × rows)."""
         *hidden, (last, last_bias) = self.layers(weights)
-        scores = np.empty((self.widths[-1], len(inputs)))
+        scores = np.empty((self.widths[-1], len(inputs if rows is None else rows)))
         block = max(256, _BLOCK_VALUES // max(self.widths))
-        for start in range(0, len(inputs), block):
-            x = inputs[start : start + block]
+        for start in range(0, scores.shape[1], block):
+            part = slice(start, start + block)
+            x = inputs[part] if rows is None else inputs.take(rows[part], axis=0)
             for matrix, bias in hidden:
                 x = x @ matrix
                 x += bias
                 np.maximum(x, 0, out=x)
-            scores[:, start : start + block] = (x @ last).T
+            scores[:, part] = (x @ last).T
         return scores + last_bias[:, None]
 
 
