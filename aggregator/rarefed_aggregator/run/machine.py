@@ -9,6 +9,7 @@ Invariants:
 - Only a deadline or an operator makes a dropout.
 """
 
+import copy
 import hashlib
 from functools import cached_property
 
@@ -138,7 +139,8 @@ class Machine:
             self.refuse(site, pb.Refusal(ticket=answer.ticket, reason=reason))
             return reason
         self.owing.remove(site)
-        self._replies[site] = answer.masking
+        # A copy: a part of a protobuf message keeps all of it alive, tensor included.
+        self._replies[site] = copy.deepcopy(answer.masking)
         if len(self._replies) == len(self.asked):
             self._exchange_keys()
         return None

@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import charset_normalizer
@@ -27,7 +28,7 @@ from rarefed_node.site_file import NO_RULE
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 21
 _LARGE_BYTES = 1 << 23
-_PIECE_BYTES = 1 << 25
+_PIECE_BYTES = 1 << 23
 
 
 class _Header(NamedTuple):
@@ -123,7 +124,7 @@ def _parse(
     types = {str(i): pa.float64() if i in floats else pa.string() for i in range(len(header.names))}
     table = pyarrow.csv.read_csv(
         pa.BufferReader(piece),
-        pyarrow.csv.ReadOptions(column_names=list(types), block_size=1 << 21),
+        pyarrow.csv.ReadOptions(column_names=list(types), block_size=1 << 21, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=header.separator, newlines_in_values=quoted, ignore_empty_lines=False
         ),
@@ -136,7 +137,9 @@ def _parse(
 
 def _read_regular(data: bytes, start: int, header: _Header, floats: Collection[int]) -> list[Cells]:
     """For a file in which every row has the header's width."""
-    parsed = [_parse(*piece, header, floats) for piece in _pieces(data, start, _PIECE_BYTES)]
+    pieces = list(_pieces(data, start, _PIECE_BYTES))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        parsed = list(pool.map(lambda piece: _parse(*piece, header, floats), pieces))
     columns = []
     for parts in zip(*parsed, strict=True):
         widest = pa.float64() if any(part.type == pa.float64() for part in parts) else parts[0].type
