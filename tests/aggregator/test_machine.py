@@ -135,7 +135,7 @@ def test_a_site_that_missed_a_deadline_is_recorded_and_rejoins(world, masking):
 
 
 def test_a_site_whose_answer_comes_just_too_late_is_asked_again(world):
-    begin(world, {"alpha": 0.2}, min_sites=2, masking=True).advance(in_round(2))
+    begin(world, min_sites=2, masking=True).advance(in_round(2))
     late = world.ask("west")
     world.phase(silent=["west"])  # the masked sum is committed without it
     world.deliver("west", late)
@@ -174,7 +174,8 @@ def test_commands_that_make_no_sense_are_refused(world):
 
 
 @pytest.mark.parametrize("masking", [False, True])
-def test_no_schedule_of_faults_changes_the_model(world, masking):
+def test_no_schedule_of_faults_changes_the_model(tmp_path, masking):
+    world = World(tmp_path)  # nodes remember the rounds that they unmasked without some site
     undisturbed = begin(world).advance()
     for seed in range(25):
         run = begin(world, masking=masking).endure(seed)

@@ -125,6 +125,15 @@ def test_a_site_with_few_events_leans_toward_the_federations_threshold():
     assert pull(4) > 4 * pull(100) > 0
 
 
+def test_a_few_patients_do_not_move_a_sites_risks_but_many_do():
+    frames = {"a": cohorts.frame(4000, intercept=-4), "tiny": cohorts.frame(12, 1)}
+    frames["tiny"]["outcome"], frames["common"] = 0, cohorts.frame(400, 7, intercept=2)
+    model = RiskModel(federate(cohorts.quick(), as_cohorts(frames))[1])
+    risk = {name: model.predict_proba(rows, name)[:, 1].mean() for name, rows in frames.items()}
+    assert risk["tiny"] > 0.5 * model.predict_proba(frames["tiny"])[:, 1].mean()
+    assert risk["common"] == pytest.approx(frames["common"].outcome.mean(), abs=0.02)
+
+
 def test_stated_thresholds_are_used():
     sites = cohorts.cohorts({"a": 5000, "b": 5000})
     run, _ = federate(cohorts.quick({"threshold": {"risk": 0.07}}), sites)

@@ -107,7 +107,6 @@ def test_intervals_cover_the_truth_on_generated_cohorts():
         )
         for name in truth.intervals
     }
-    print(coverage)
     assert len(coverage) == 11
     assert all(0.92 <= share <= 0.98 for share in coverage.values()), coverage
 

@@ -37,6 +37,11 @@ class _Header(NamedTuple):
     line: int  # the last line that it takes up
 
 
+class _Piece(NamedTuple):
+    rows: memoryview
+    quoted: bool
+
+
 def read(
     name: str, data: bytes, wanted: Collection[str], numeric: Collection[str], encoding: str | None
 ) -> Table:
@@ -105,8 +110,8 @@ def no_header(name: str, wanted: Collection[str], remedy: str) -> DataError:
     return DataError(name, Fault(what, remedy))
 
 
-def _pieces(data: bytes, start: int, size: int) -> Iterator[tuple[memoryview, bool]]:
-    """Whole rows, about `size` bytes at a time, and whether they hold quotation marks."""
+def _pieces(data: bytes, start: int, size: int) -> Iterator[_Piece]:
+    """Whole rows, about `size` bytes at a time."""
     while start < len(data):
         end, quotes = start, 0
         while end == start or (quotes % 2 and end < len(data)):
@@ -114,19 +119,17 @@ def _pieces(data: bytes, start: int, size: int) -> Iterator[tuple[memoryview, bo
             quotes += data.count(b'"', before, end) if data.find(b'"', before, end) >= 0 else 0
         if quotes % 2:  # Arrow would let an unclosed quote swallow the rows after it
             raise pa.ArrowInvalid("a quotation mark is not closed")
-        yield memoryview(data)[start:end], bool(quotes)
+        yield _Piece(memoryview(data)[start:end], bool(quotes))
         start = end
 
 
-def _parse(
-    piece: memoryview, quoted: bool, header: _Header, floats: Collection[int]
-) -> list[Cells]:
+def _parse(piece: _Piece, header: _Header, floats: Collection[int]) -> list[Cells]:
     types = {str(i): pa.float64() if i in floats else pa.string() for i in range(len(header.names))}
     table = pyarrow.csv.read_csv(
-        pa.BufferReader(piece),
+        pa.BufferReader(piece.rows),
         pyarrow.csv.ReadOptions(column_names=list(types), block_size=1 << 21, use_threads=False),
         pyarrow.csv.ParseOptions(
-            delimiter=header.separator, newlines_in_values=quoted, ignore_empty_lines=False
+            delimiter=header.separator, newlines_in_values=piece.quoted, ignore_empty_lines=False
         ),
         pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
     )
@@ -139,7 +142,7 @@ def _read_regular(data: bytes, start: int, header: _Header, floats: Collection[i
     """For a file in which every row has the header's width."""
     pieces = list(_pieces(data, start, _PIECE_BYTES))
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        parsed = list(pool.map(lambda piece: _parse(*piece, header, floats), pieces))
+        parsed = list(pool.map(lambda piece: _parse(piece, header, floats), pieces))
     columns = []
     for parts in zip(*parsed, strict=True):
         widest = pa.float64() if any(part.type == pa.float64() for part in parts) else parts[0].type
@@ -152,7 +155,7 @@ def _read_fast(data: bytes, start: int, header: _Header, numeric: Collection[str
     file is irregular."""
     with contextlib.suppress(pa.ArrowInvalid):
         if len(data) - start > _LARGE_BYTES and numeric:
-            sample = _parse(*next(_pieces(data, start, 1 << 16)), header, ())
+            sample = _parse(next(_pieces(data, start, 1 << 16)), header, ())
             floats = {
                 place
                 for place, (name, cells) in enumerate(zip(header.names, sample, strict=True))

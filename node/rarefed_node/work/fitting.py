@@ -13,9 +13,9 @@ from rarefed_shared.stats.selection import SLOPES
 from rarefed_shared.steps import Brief
 from rarefed_shared.training import Settings, Threshold
 
-# A site's intercepts have a normal prior around the federation's. It is wide (a standard
-# deviation of about 3 in log-odds), and matters only when a class has next to no rows.
-_PRIOR_PRECISION = 0.2
+# A site's intercepts have a normal prior around the federation's, with a variance between these.
+# For two classes, they are standard deviations of 0.5 and about 3 in the log-odds.
+_NARROWEST, _WIDEST = 0.125, 5.0
 
 # With this many rows of its rarest class, a site's own threshold and the federation's count alike.
 _EVEN_EVENTS = 10
@@ -75,12 +75,13 @@ def own_calibration(
     """Intercepts that match the site's prevalence, and thresholds for the risks that result.
 
     `histograms` are the federation's risks, toward whose threshold a site with few events leans.
+    Without them, the site is on its own.
     """
     prior = np.array(shared.intercepts)
     scaled = shared.slope * scores
-    intercepts = calibrating.fit_intercepts(
-        scaled, counts.astype(np.float64), prior, _PRIOR_PRECISION, prior, 1e-3
-    )
+    seen = counts.astype(np.float64)
+    variance = _WIDEST if histograms is None else _prior_variance(shared.risks(scores), seen)
+    intercepts = calibrating.fit_intercepts(scaled, seen, prior, 1 / variance, prior, 1e-3)
     risks = calibrating.softmax(scaled + intercepts[:, None])
     cuts = []
     for place, k in enumerate(calibrating.scored_classes(len(counts))):
@@ -94,6 +95,18 @@ def own_calibration(
         cuts.append(cut)
     thresholds = calibrating.thresholds_at(np.array(cuts), rule)
     return Calibration(slope=shared.slope, intercepts=intercepts.tolist(), thresholds=thresholds)
+
+
+def _prior_variance(risks: Doubles, counts: Doubles) -> float:
+    """As wide as the site's own rows show it to differ, beyond chance (empirical Bayes).
+
+    Sixteen patients with no death are then no proof of a risk near zero, while a site whose
+    prevalence is clearly its own keeps it.
+    """
+    gradient, hessian = calibrating.intercept_terms(risks, counts)
+    statistic = gradient @ np.linalg.solve(hessian + 1e-6 * np.eye(len(counts)), gradient)
+    excess = max(float(statistic) - (len(counts) - 1), 0) / (float(hessian.trace()) + 1e-6)
+    return min(_NARROWEST + excess, _WIDEST)
 
 
 def _cut_at(rows: Doubles, prevalence: float, rule: Threshold) -> float:
