@@ -6,7 +6,7 @@ if __name__ == "__main__":
     # These hold OpenBLAS to an older processor's kernels. They must go before NumPy loads.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    from tests.benchmarks import accuracy, federation, local
+    from tests.benchmarks import accuracy, breadth, federation, local
 
     quick = [
         federation.job,
@@ -16,7 +16,14 @@ if __name__ == "__main__":
         local.load,
         local.predict,
     ]
-    slow = [federation.sites, federation.hospitals, federation.soak, local.large, accuracy.accuracy]
+    slow = [
+        federation.sites,
+        federation.hospitals,
+        federation.soak,
+        local.large,
+        breadth.breadth,
+        accuracy.accuracy,
+    ]
     known = {benchmark.__name__: benchmark for benchmark in quick + slow}
     parser = argparse.ArgumentParser(
         "make bench ARGS=",

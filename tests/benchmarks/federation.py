@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from rarefed_aggregator.pages.report import render
 from rarefed_shared import documents, views
 from tests.benchmarks import harness, rivals
 from tests.benchmarks.harness import finish, paper_study, ratio, report, round_seconds
@@ -103,6 +104,7 @@ def hospitals(_):
         f"{len(run.sites)} sites, {len(run.left_out)} left out; AUROC {run.within_site_auroc:.3f}"
     )
     report("The stroke trial by hospital", f"{time.perf_counter() - start:.0f} s", detail)
+    report("  rendering its report", f"{harness.median_seconds(lambda: render(run, []), 3):.2f} s")
 
 
 def soak(_):
