@@ -124,6 +124,41 @@ def test_the_coordinators_and_the_operators_commands(files, stack, monkeypatch):
     assert "Ready for this study" in rarefed("node", "check", "all.csv", "study.yaml").stdout
 
 
+def test_the_remaining_commands(files, stack, monkeypatch):
+    client = stack.federation(sizes={"north": 300})
+    monkeypatch.setenv("RAREFED_URL", client.url)
+    monkeypatch.setenv("RAREFED_TOKEN", stack.token)
+    monkeypatch.setenv("RAREFED_STATE", str(stack.folder / "north/state"))
+    rarefed("node", "pause")
+    run_id = client.start(cohorts.quick()).id
+    assert "(paused)" in rarefed("node", "status").stdout
+    assert "cancelled" in rarefed("runs", "cancel", run_id).stdout
+    rarefed("node", "resume")
+    assert "finished" in rarefed("runs", "resume", run_id, "--wait").stdout
+    assert run_id in rarefed("node", "models").stdout
+    model = stack.folder / f"north/state/models/{run_id}.zip"
+    scored = rarefed("predict", model, stack.folder / "north/site.yaml", "--site", "north")
+    assert len(scored.stdout.splitlines()) == 301
+    rarefed("onnx", model, "--site", "north", "--out", "north.onnx")
+    assert (files / "north.onnx").stat().st_size
+
+    stack.node("east", cohorts.frame(200, 9))
+    assert "east (external)" in rarefed("runs", "score", run_id, "east", "--wait").stdout
+    rarefed("node", "reject", next(stack.nodes["north"].studies()).id, "--reason", "No")
+    failed = json.loads(
+        rarefed("runs", "start", "study.yaml", "--wait", "--json", check=False).stdout
+    )
+    assert "north" in rarefed("runs", "drop", failed["id"], "north").stdout
+    rarefed("runs", "delete", run_id)
+
+    viewer = rarefed("tokens", "create", "reader", "--role", "viewer").stdout
+    assert "online" in rarefed("sites", "list", "--token", viewer).stdout
+    assert "reader" in rarefed("tokens", "list").stdout
+    rarefed("tokens", "revoke", "reader")
+    assert "revoke token" in rarefed("aggregator", "audit").stdout
+    assert "age: {type: number}" in rarefed("draft", "all.csv", "--target", "outcome").stdout
+
+
 def test_help_and_client_commands_import_no_numeric_library(stack):
     stack.aggregator()
     for arguments in (

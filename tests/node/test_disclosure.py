@@ -50,6 +50,12 @@ def test_moments_do_not_carry_a_few_patients_values():
     assert disclosure.level_counts(codes, 3, 5).tolist() == [34, 0, 9]
 
 
+@given(st.lists(st.sampled_from([1.5, 2.25, 70.125, 903.0, 5555.5]), min_size=1, max_size=14))
+def test_a_column_is_called_constant_only_at_a_value_that_many_patients_share(values):
+    rows, mean, variance = disclosure.number_moments(np.array(values), 5)
+    assert not rows or variance or values.count(mean) >= 5
+
+
 def risks(events, rows=60):
     scores = np.stack([np.zeros(rows), np.random.default_rng(0).normal(0, 1, rows)])
     truth = (np.arange(rows) < events).astype(np.intp)

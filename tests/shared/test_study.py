@@ -24,7 +24,7 @@ def test_the_whole_documented_study_parses():
         BASE
         + """  sex: {type: category, values: [female, male]}
 recipe: paper-mixup
-training: {rounds: 5, local_epochs: 20, learning_rate: 1e-3, threshold: {sensitivity: 0.9}}
+training: {rounds: 5, local_epochs: 20, learning_rate: 1e-3, threshold: {risk: 0.1}}
 federation: {sites: [a, b, c], min_sites: 3, deadline_seconds: 600, masking: true}
 evaluation: {local_baseline: true, subgroups: [sex]}
 test_fraction: 0.2

@@ -61,7 +61,8 @@ def number_moments(values: Values, min_cell: int) -> Moments:
     rows = len(values) if len(values) - len(seen) < min_cell else len(seen)
     # If all but a few values are one value, the sum would be those few patients' own.
     usual = float(np.sort(seen[: 2 * min_cell + 1])[min(len(seen), 2 * min_cell + 1) // 2])
-    if np.count_nonzero(seen != usual) < max(min_cell, 1):
+    unusual = np.count_nonzero(seen != usual)
+    if unusual < max(min_cell, 1) <= len(seen) - unusual:
         return Moments(rows, usual, 0)
     return Moments(rows, float(seen.mean()), float(seen.var()))
 

@@ -16,7 +16,11 @@ _BOTH: Options = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-CLIENT_OPTIONS: Options = [*_BOTH, ("grpc.use_local_subchannel_pool", 1)]
+CLIENT_OPTIONS: Options = [
+    *_BOTH,
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.max_receive_message_length", 32 << 20),  # the brief of the largest study is not chunked
+]
 SERVER_OPTIONS: Options = [
     *_BOTH,
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_SECONDS * 500),
