@@ -134,6 +134,23 @@ def test_a_few_patients_do_not_move_a_sites_risks_but_many_do():
     assert risk["common"] == pytest.approx(frames["common"].outcome.mean(), abs=0.02)
 
 
+def test_a_category_of_many_meaningless_values_costs_little():
+    values, random = [f"v{n}" for n in range(150)], np.random.default_rng(0)
+    frames = {"a": cohorts.frame(500), "b": cohorts.frame(500, 1), "new": cohorts.frame(9000, 2)}
+    sites = as_cohorts(frames)
+    for cohort in sites.values():
+        cohort.columns["code"] = random.integers(150, size=len(cohort.labels)).astype(float)
+    new, areas = sites.pop("new"), []
+    for more in ({}, {"code": {"type": "category", "values": values}}):
+        study = cohorts.study(
+            features=cohorts.FEATURES | more, evaluation={"local_baseline": False}
+        )
+        areas.append(
+            sk.roc_auc_score(new.labels, federate(study, sites)[1].predict(new.columns)[0][1])
+        )
+    assert areas[1] > areas[0] - 0.01
+
+
 def test_stated_thresholds_are_used():
     sites = cohorts.cohorts({"a": 5000, "b": 5000})
     run, _ = federate(cohorts.quick({"threshold": {"risk": 0.07}}), sites)

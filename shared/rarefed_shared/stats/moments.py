@@ -22,6 +22,10 @@ _MARKED_GAP_SHARE = 0.02
 # A number that is never negative has a long tail if its deviation is this large beside its mean.
 _SKEWED = 0.75
 
+# A category with more values than this is only centred, which gives it the variance of about one
+# number in all. At unit variance each, its rare values would drown the other features in noise.
+_FEW_VALUES = 8
+
 
 class Moments(NamedTuple):
     rows: int = 0
@@ -82,6 +86,8 @@ def z_scores(
     values, gaps = [], {}
     for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
         spread = math.sqrt(variance)
+        if spread and len(features[one.feature].values) > _FEW_VALUES:
+            spread = 1
         values.append(one.model_copy(update={"fill": mean, "offset": mean, "spread": spread}))
         if one.feature in positive and spread > _SKEWED * mean > 0:
             values.append(_compressed(one.feature, mean, variance))
