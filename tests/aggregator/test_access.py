@@ -9,17 +9,19 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from rarefed import Client
 from rarefed_aggregator.access.authority import Authority
 from rarefed_node.link import identity as identities
 from rarefed_node.link.doctor import examine
 from rarefed_node.link.identity import Identity, dial
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
-from rarefed_shared.errors import ConflictError, InputError
+from rarefed_shared.errors import ConflictError, InputError, UnavailableError
 from rarefed_shared.service.http import HttpOptions
 from rarefed_shared.wire import keys
 from rarefed_shared.wire.invitation import Invitation
 from tests.support import cohorts
+from tests.support.processes import rarefed
 from tests.support.relay import Relay
 from tests.support.services import call
 from tests.support.waiting import free_port, until
@@ -164,6 +166,26 @@ def test_keys_and_tokens_are_private_files(stack):
 def test_http_beyond_loopback_needs_tls(stack):
     with pytest.raises(InputError, match="--behind-proxy"):
         stack.aggregator(http=HttpOptions(host="0.0.0.0"))
+
+
+def test_the_api_over_https(stack, tmp_path, monkeypatch):
+    authority, key = Authority.create(), keys.new_key()
+    certificate = authority.for_server(key.public_key(), ["127.0.0.1"], timedelta(1))
+    pems = {
+        "ca": authority.pem,
+        "cert": keys.certificate_pem(certificate),
+        "key": keys.key_pem(key),
+    }
+    for name, pem in pems.items():
+        (tmp_path / name).write_text(pem)
+    untrusting = stack.aggregator(
+        http=HttpOptions(tls_cert=tmp_path / "cert", tls_key=tmp_path / "key")
+    )
+    with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
+        list(untrusting.sites())
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca"))
+    assert list(Client(untrusting.url, stack.token).sites()) == []
+    rarefed("probe", "--state", tmp_path / "aggregator")
 
 
 def test_a_node_joins_and_trains_through_a_connect_proxy(stack):

@@ -157,6 +157,17 @@ def test_every_method_learns_under_every_strategy(imbalance, strategy):
     assert 0.85 < run.pooled.model.metrics.observed_expected < 1.15
 
 
+def test_another_device_trains_on_the_torch_engine_or_says_why_not():
+    network, inputs = Network((4, 8, 3)), np.random.default_rng(0).random((200, 4), np.float32)
+    job = (network, network.initial(0), Settings(local_steps=20))
+    other = Trainer("cpu:0")  # to the node, any name but "cpu" is a device for torch
+    assert isinstance(other.engine(*job), TorchEngine)
+    ours, theirs = (trainer.train(*job, inputs, POOL, 0)[0] for trainer in (Trainer(), other))
+    np.testing.assert_allclose(ours, theirs, atol=3e-5)
+    with pytest.raises(InputError, match="cuda:99 cannot be used"):
+        Trainer("cuda:99").warm_up()
+
+
 def test_training_that_diverges_or_is_stopped_returns_no_weights():
     network, trainer = Network((2, 4, 3)), Trainer()
     job = (network, network.initial(0), Settings(local_steps=3))
