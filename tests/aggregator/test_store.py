@@ -12,7 +12,7 @@ from rarefed_aggregator.access.authority import Authority
 from rarefed_aggregator.access.tokens import Tokens
 from rarefed_aggregator.run import commands
 from rarefed_aggregator.store import tables
-from rarefed_aggregator.store.database import Database, DeposedError
+from rarefed_aggregator.store.database import Database, DeposedError, record
 from rarefed_aggregator.store.runs import Deed, RunStore
 from rarefed_shared.errors import InputError, NotFoundError, UnavailableError
 from tests.support import cohorts
@@ -97,6 +97,18 @@ def test_a_deposed_aggregator_can_commit_nothing(database, database_url):
         Tokens(database).create("late", "admin", "admin")
     RunStore(successor).commit(change)
     successor.engine.dispose()
+
+
+def test_a_takeover_ends_a_transaction_that_the_old_leader_is_stuck_in(postgres_url):
+    old, new = Database(postgres_url), Database(postgres_url)
+    old.take_over()
+    with pytest.raises(UnavailableError), old.writing() as connection:
+        connection.exec_driver_sql("SET idle_in_transaction_session_timeout = 0")
+        record(connection, "old leader", "a late deed", "")
+        new.take_over()
+    assert count(new, tables.audit) == 0
+    for database in (old, new):
+        database.engine.dispose()
 
 
 @pytest.mark.parametrize("statement", ["UPDATE audit SET actor = 'x'", "DELETE FROM audit"])

@@ -19,6 +19,13 @@ SILENCE_SECONDS = 5
 
 _FENCE = sa.select(tables.leader.c.epoch).with_for_update(read=True)
 
+# A leader that froze in the middle of sending a statement is not idle, so no timeout ends it.
+_END_OLD_WRITERS = sa.text(
+    "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE mode = 'RowShareLock' "
+    "AND relation = to_regclass('leader') "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+
 
 class DeposedError(UnavailableError):
     """Another aggregator has taken over this database."""
@@ -87,6 +94,8 @@ class Database:
     def take_over(self) -> None:
         """Migrates if need be, and starts a new epoch in which no earlier leader can commit."""
         with self._transaction() as connection:
+            if not self.file:
+                connection.execute(_END_OLD_WRITERS)
             _migrate(connection)
             epoch = tables.leader.c.epoch
             update = sa.update(tables.leader).values(epoch=epoch + 1).returning(epoch)
