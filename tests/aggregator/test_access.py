@@ -147,9 +147,9 @@ def test_a_new_connection_supersedes_the_old_and_outlives_its_end(stack):
 
 
 def test_certificates_renew_themselves_on_both_ends(stack):
-    stack.federation(sizes=ONE, certificate_lifetime=timedelta(seconds=4))
+    stack.federation(sizes=ONE, certificate_lifetime=timedelta(seconds=9))
     first = identities.expiry(identity_of(stack))
-    until(lambda: datetime.now(UTC) > first + timedelta(seconds=0.5), 10)
+    until(lambda: datetime.now(UTC) > first + timedelta(seconds=0.5))
     stack.stop("north")
     stack.node("north")  # a fresh handshake, after both first certificates have expired
     assert stack.finish(cohorts.quick()).state == "finished"

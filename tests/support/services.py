@@ -9,6 +9,7 @@ import httpx
 from rarefed import Client, NodeClient
 from rarefed_aggregator import service as aggregator
 from rarefed_node import service as node
+from rarefed_node.training.trainer import Trainer
 from tests.support import cohorts
 from tests.support.waiting import free_port, until
 
@@ -29,6 +30,7 @@ class Stack:
     def __init__(self, folder):
         self.folder, self.grpc_port = folder, free_port()
         self._running = {}
+        Trainer().warm_up()  # so that no test's clock runs during the first compilation
 
     def __enter__(self):
         return self
