@@ -69,7 +69,7 @@ class Coordinator:
         link = self.links[site] = Link(site)
         run_ids = []
         for run_id, driver in self.drivers.items():
-            if driver.machine and site in (*driver.run.roster, driver.run.visitor):
+            if driver.machine and driver.run.includes(site):
                 run_ids.append(run_id)
                 driver.holds.pop(site, None)
                 driver.machine.heard(site)
@@ -95,7 +95,7 @@ class Coordinator:
 
     def message_for(self, site: str, run_id: str) -> Message | None:
         driver = self.drivers.get(run_id)
-        if not (driver and driver.machine and site in (*driver.run.roster, driver.run.visitor)):
+        if not (driver and driver.machine and driver.run.includes(site)):
             return pb.AggregatorFrame(withdrawal=pb.Withdrawal(run_id=run_id)), {}
         if site not in driver.machine.owing:
             return None
@@ -112,7 +112,7 @@ class Coordinator:
         if subject in (None, "hello") or link.closed.done():
             return
         driver = self.drivers.get(getattr(frame, subject).ticket.run_id)
-        if not (driver and driver.machine and site in (*driver.run.roster, driver.run.visitor)):
+        if not (driver and driver.machine and driver.run.includes(site)):
             return
         held = driver.holds.pop(site, None)
         if subject == "answer":

@@ -16,6 +16,7 @@ from rarefed_node.data import reading
 from rarefed_node.data.table import Table, from_objects
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.model.file import Model
+from rarefed_shared.model.inputs import encode
 from rarefed_shared.model.network import Doubles, Network
 
 if TYPE_CHECKING:
@@ -51,8 +52,6 @@ class RiskModel:
 
     def inputs(self, frame: Any, site: str | None = None) -> np.typing.NDArray[np.float32]:
         """The filled and scaled matrix that `torch_module` takes."""
-        from rarefed_shared.model.inputs import encode
-
         return encode(self._read(frame).columns, self._model.fit(site)[0])
 
     def torch_module(self, site: str | None = None) -> "torch.nn.Module":

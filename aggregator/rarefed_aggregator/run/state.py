@@ -105,6 +105,10 @@ class Run(BaseModel):
     def training_rows(self) -> int:
         return sum(self.flows[site].training_rows for site in self.roster if site in self.flows)
 
+    def includes(self, site: str) -> bool:
+        """Whether the site may hear of this run and answer in it."""
+        return site == self.visitor or site in self.roster
+
     def brief(self, step: Step) -> Brief:
         return Brief(
             run_id=self.id,
