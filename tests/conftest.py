@@ -1,7 +1,8 @@
 import hypothesis
 import pytest
 
-from tests.support import postgres, processes, services
+from rarefed_node.data import settling
+from tests.support import mariadb, postgres, processes, services
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -11,6 +12,11 @@ hypothesis.settings.load_profile("seeded")
 def _own_environment(monkeypatch):
     for name in ("RAREFED_URL", "RAREFED_TOKEN", "RAREFED_STATE", "https_proxy", "http_proxy"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _files_are_whole_at_once(monkeypatch):
+    monkeypatch.setattr(settling, "QUIET_SECONDS", 0)
 
 
 @pytest.fixture
@@ -36,6 +42,12 @@ def postgres_server():
 @pytest.fixture
 def postgres_url(postgres_server):
     return postgres_server.new_database()
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with mariadb.Server() as server:
+        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

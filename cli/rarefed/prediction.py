@@ -1,30 +1,34 @@
 """An exported model, applied to a raw table or a DataFrame."""
 
-import csv
-import io
-import re
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
-from rarefed.spreadsheet import as_text_cell
-from rarefed_node import site_file
+from rarefed import spreadsheet
+from rarefed_node import prediction, site_file
 from rarefed_node.data import reading
-from rarefed_node.data.table import Table, from_objects
+from rarefed_node.data.formats import memory
+from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
+from rarefed_shared.errors import InputError
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import encode
-from rarefed_shared.model.network import Doubles, Network
+from rarefed_shared.model.network import Doubles, Floats, Network
 
 if TYPE_CHECKING:
     import torch
 
 
 class RiskModel:
-    """`site` picks a site's own calibration; without it, the federation's is used."""
+    """`patients` are a pandas DataFrame, a dict of one patient's values or of columns, or a list
+    of dicts. `site` picks a site's own calibration; without it, the federation's is used.
+
+    A patient who is empty or has an implausible value gets no risk, and a warning says why.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -32,27 +36,29 @@ class RiskModel:
         self.features = list(model.card.features)
         self.sites = list(model.card.sites)
 
-    def _read(self, frame: Any) -> reading.Reading:
-        names = [str(name) for name in frame.columns]
-        wanted = Table("the DataFrame", names, [], np.arange(len(frame)))
-        used = sorted({place for name in self.features for place in wanted.find(name)})
-        columns = [_cells(frame.iloc[:, place]) for place in used]
-        table = Table(wanted.name, [names[place] for place in used], columns, wanted.lines)
-        features = self._model.card.features
-        return reading.interpret(table, SiteFile(source=Path()), features).require_sound()
+    def _admit(self, patients: Any, site: str | None) -> prediction.Patients:
+        table = memory.read(patients, self.features)
+        admitted = prediction.admit(self._model, site, table, SiteFile(source=Path()))
+        for warning in admitted.warnings():
+            warnings.warn(warning, stacklevel=3)
+        return admitted
 
-    def predict_proba(self, frame: Any, site: str | None = None) -> Doubles:
-        """A pandas DataFrame's risks, with a column for each of `classes` as in scikit-learn."""
-        return self._model.predict(self._read(frame).columns, site)[0].T
+    def predict_proba(self, patients: Any, site: str | None = None) -> Doubles:
+        """Risks as (patients × classes), as in scikit-learn. No risk is NaN."""
+        return prediction.predict(self._model, site, self._admit(patients, site))[0].T
 
-    def predict(self, frame: Any, site: str | None = None) -> list[str]:
-        """Each row's label, at the calibrated threshold."""
-        labels = self._model.predict(self._read(frame).columns, site)[1]
-        return [self.classes[label] for label in labels.tolist()]
+    def predict(self, patients: Any, site: str | None = None) -> list[str | None]:
+        """Each patient's label, at the calibrated threshold."""
+        labels = prediction.predict(self._model, site, self._admit(patients, site))[1]
+        names = (*self.classes, None)
+        return [names[label] for label in labels.tolist()]
 
-    def inputs(self, frame: Any, site: str | None = None) -> np.typing.NDArray[np.float32]:
-        """The filled and scaled matrix that `torch_module` takes."""
-        return encode(self._read(frame).columns, self._model.fit(site)[0])
+    def inputs(self, patients: Any, site: str | None = None) -> Floats:
+        """The filled and scaled (patients × inputs) matrix that `torch_module` takes."""
+        admitted = self._admit(patients, site)
+        matrix = encode(admitted.columns, self._model.fit(site)[0])
+        matrix[~admitted.scorable] = np.nan
+        return matrix
 
     def torch_module(self, site: str | None = None) -> "torch.nn.Module":
         """From `inputs` to logits whose softmax is the calibrated risks."""
@@ -70,33 +76,32 @@ class RiskModel:
 
         return to_onnx(self._model, site)
 
-    def write_csv(self, table: Path, site: str | None, out: BinaryIO) -> list[str]:
-        """Scores a table, or a site file's source. Returns warnings about its values."""
-        features = self._model.card.features
+    def write_csv(
+        self, source: Path, site: str | None, out: BinaryIO, keep: Sequence[str] = ()
+    ) -> list[str]:
+        """Scores a table, or a site file's source. Returns warnings about its rows."""
         self._model.fit(site)  # fails before a large table is read
-        found = reading.read(site_file.load(table), features).require_sound()
-        risks, labels = self._model.predict(found.columns, site)
-        names = ["risk"] if len(risks) == 2 else [f"risk_{name}" for name in self.classes]
-        header = io.StringIO()
-        csv.writer(header, lineterminator="\n").writerow([*names, "label"])
-        out.write(header.getvalue().encode())
-        texts = [as_text_cell(name) for name in self.classes]
-        columns = [*risks[-len(names) :].round(8), pa.array(texts).take(labels)]
-        quoting = "needed" if any(re.search(r'[",]', text) for text in texts) else "none"
-        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
-        pyarrow.csv.write_csv(pa.table(columns, [*names, "label"]), out, options)
-        return [
-            f'"{name}" is outside {reading.span(features[name])} in {count:,} rows, where it '
-            "counts as missing, as it did in training."
-            for name, count in found.out_of_range.items()
-        ]
+        names = ["risk"] if len(self.classes) == 2 else [f"risk_{name}" for name in self.classes]
+        if clash := {*names, "label"}.intersection(keep):
+            raise InputError(f'--keep cannot carry "{min(clash)}": the output has such a column.')
+        file = site_file.load(source)
+        table = reading.open_source(file, self._model.card.features, keep)
+        lookup = Reading(table, np.empty(0, np.intp))
+        kept = {name: lookup.locate(name, "Correct --keep.") for name in keep}
+        lookup.require_sound()
+        patients = prediction.admit(self._model, site, table, file)
+        risks, labels = prediction.predict(self._model, site, patients)
 
-
-def _cells(series: Any) -> pa.ChunkedArray:
-    try:
-        return pa.chunked_array(pa.array(series, from_pandas=True))
-    except pa.ArrowException:  # a column of mixed types
-        return from_objects(series.tolist())
+        columns = {
+            name: spreadsheet.text_cells(*one.distinct()) for name, one in kept.items() if one
+        }
+        for name, values in zip(names, risks[-len(names) :].round(8), strict=True):
+            columns[name] = pa.array(values, from_pandas=True).cast(pa.string())
+        places = labels % (len(self.classes) + 1)
+        columns["label"] = spreadsheet.text_cells([*self.classes, ""], places)
+        # An empty line stays one, so that the two files line up however they are opened.
+        spreadsheet.write_csv(columns, table.rows - table.heading_rows - 1, out)
+        return patients.warnings()
 
 
 def load_model(path: Path | str) -> RiskModel:

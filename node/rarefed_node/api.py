@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
@@ -145,8 +146,6 @@ def _add_models(router: APIRouter, home: Home) -> None:
         """Risks for one `patient` or a list of `patients`. It needs no aggregator."""
         if (request.patient is None) == (request.patients is None):
             raise InputError("Send either `patient` or `patients`.")
-        patients = request.patients if request.patient is None else [request.patient]
-        predictor = home.models.predictor(request.run_id, home.site_file())
-        if len(patients or ()) <= _INLINE_PATIENTS:
-            return predictor.predict(patients or [])
-        return await asyncio.to_thread(predictor.predict, patients or [])
+        patients = (request.patients or []) if request.patient is None else [request.patient]
+        score = partial(home.models.predict, request.run_id, home.site_file(), patients)
+        return score() if len(patients) <= _INLINE_PATIENTS else await asyncio.to_thread(score)

@@ -1,27 +1,22 @@
 """The finished models that the node has received, and prediction with its own calibration."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
-
-from rarefed_node import views
-from rarefed_node.data import codes, numbers
-from rarefed_node.data.reading import span, unreadable
-from rarefed_node.data.table import loose_key
-from rarefed_node.site_file import NO_RULE, SiteFile
-from rarefed_shared.errors import ConflictError, InputError, NotFoundError
+from rarefed_node import prediction, views
+from rarefed_node.data.formats import memory
+from rarefed_node.site_file import SiteFile
+from rarefed_shared.errors import ConflictError, NotFoundError
 from rarefed_shared.model.file import Model
-from rarefed_shared.model.inputs import Values
 from rarefed_shared.service.files import write_private
-from rarefed_shared.study import name_key
 
 
 class Models:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._files = {file.stem: file for file in folder.glob("[!.]*.zip")}
-        self._open: tuple[str, Predictor] | None = None
+        self._open: Model | None = None
 
     def keep(self, model: Model) -> None:
         file = self._folder / f"{model.card.run_id}.zip"
@@ -45,65 +40,31 @@ class Models:
         ]
         return sorted(found, key=lambda one: one.received_at, reverse=True)
 
-    def predictor(self, run_id: str | None, site: SiteFile) -> "Predictor":
-        file, cached = self.file(run_id), self._open
-        if cached is None or cached[0] != file.stem or cached[1].site is not site:
-            cached = self._open = file.stem, Predictor(Model.load(file), site)
-        return cached[1]
-
-
-class Predictor:
-    """Scores patients given as JSON, under the same site-file rules as the training rows.
-
-    A table's stray value is a gap. Here it is refused: the caller can correct it or send null.
-    """
-
-    def __init__(self, model: Model, site: SiteFile) -> None:
-        self.model, self.site = model, site
-        features, rules = model.card.features, site.rules()
-        self._local = {name: site.local_name(name) for name in features}
-        self._rules = {name: rules.get(name_key(name), NO_RULE) for name in features}
-        widest = (-numbers.LARGEST, numbers.LARGEST)
-        self._limits = {n: numbers.compact(f.range or widest).tolist() for n, f in features.items()}
-        self._known = {n: codes.vocabulary(f, self._rules[n]) for n, f in features.items()}
-
-    def _cell(self, name: str, patient: views.Patient, place: int) -> float | bool | str | None:
-        local = self._local[name]
-        if local is None or local in patient:
-            return patient[local] if local else None
-        for key, value in patient.items():
-            if loose_key(key) == loose_key(local):
-                return value
-        raise InputError(f'Patient {place + 1} has no "{local}". Send null if it is not known.')
-
-    def _column(self, name: str, patients: list[views.Patient]) -> Values:
-        feature, known, rule = self.model.card.features[name], self._known[name], self._rules[name]
-        cells = [self._cell(name, patient, place) for place, patient in enumerate(patients)]
-        if feature.type == "number":
-            values = numbers.convert(
-                numbers.compact([numbers.of_cell(c, rule) for c in cells]), rule
-            )
-        else:
-            texts = ["" if cell is None else str(cell) for cell in cells]
-            values = np.array([codes.code_of(text, known) for text in texts], np.float64)
-        low, high = self._limits[name]
-        for place, value in enumerate(values.tolist()):
-            if value < low or value > high:
-                stray = feature.range and np.isfinite(value)
-                what = f"it is outside {span(feature)}" if stray else unreadable(name, feature)[0]
-                raise InputError(f'Patient {place + 1}, "{self._local[name]}": {what}.')
-        return values
-
-    def predict(self, patients: list[views.Patient]) -> views.Predictions:
-        card = self.model.card
-        columns = {name: self._column(name, patients) for name in card.features}
-        risks, labels = self.model.predict(columns, next(iter(card.sites)))
+    def predict(
+        self, run_id: str | None, site: SiteFile, given: list[views.Patient]
+    ) -> views.Predictions:
+        """Scores patients in the site's own names, codes and units. Each stands alone."""
+        file, model = self.file(run_id), self._open
+        if model is None or model.card.run_id != file.stem:
+            model = self._open = Model.load(file)
+        card, (name,) = model.card, model.card.sites
+        if site.one_row_per:
+            site = site.model_copy(update={"one_row_per": None})
+        table = memory.read(given, list(filter(None, map(site.local_name, card.features))))
+        patients = prediction.admit(model, name, table, site)
+        risks, labels = prediction.predict(model, name, patients)
         predictions = [
             views.Prediction(
                 risk=row[1] if len(row) == 2 else None,
                 risks=dict(zip(card.classes, row, strict=True)),
                 label=card.classes[label],
             )
+            if label >= 0
+            else views.Prediction(risk=None, risks={}, label=None)
             for row, label in zip(risks.T.tolist(), labels.tolist(), strict=True)
         ]
+        for note in patients.notes:
+            text = replace(note.fault, rows=()).tell("local")
+            for place in note.places.tolist():
+                predictions[place].notes.append(text)
         return views.Predictions(run_id=card.run_id, predictions=predictions)

@@ -40,7 +40,7 @@ class Options:
 async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
     """Starts the node. Yields a task that ends only in a fatal error."""
     source = site_file.load(options.site_file).source
-    if isinstance(source, Path) and not source.is_file():
+    if isinstance(source, Path) and not source.exists():
         raise InputError(f"The site's source {source} does not exist.")
     options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with contextlib.AsyncExitStack() as stack:

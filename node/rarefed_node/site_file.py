@@ -1,19 +1,26 @@
 """The site file: where a hospital's data is, how it differs from a study, and what may leave."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from rarefed_shared import documents
 from rarefed_shared.documents import Document
-from rarefed_shared.study import MAX_PARAMETERS, Text, name_key
+from rarefed_shared.study import MAX_PARAMETERS, Text, distinct, name_key, value_key
 from rarefed_shared.training import MAX_ROUNDS
+
+MAX_HEADING_ROWS = 100
+
+Code = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]  # "" is empty
+Take = Literal["first", "last", "lowest", "highest"]
 
 
 class Query(Document):
     url: str
     query: str
+    timeout_seconds: float = Field(600, gt=0, le=86_400)
 
 
 class Rule(Document):
@@ -22,15 +29,23 @@ class Rule(Document):
     source: Text | None = Field(None, alias="from")
     scale: float = 1
     offset: float = 0
-    missing: tuple[Text, ...] = ()
-    values: dict[Text, Text] = {}
+    missing: tuple[Code, ...] = ()
+    values: dict[Code, Text] = {}
     absent: bool = False
+    visit: Text | None = Field(None, description="With `one_row_per`: the rows to read it from.")
+    take: Take | None = Field(None, description="With `one_row_per`: which of several values.")
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if not self.scale:
             raise ValueError("scale cannot be 0")
+        meanings = {(value_key(code), value_key(one)) for code, one in self.values.items()}
+        distinct((code for code, _ in meanings), "the value")
         return self
+
+    @property
+    def recodes(self) -> bool:
+        return bool(self.values or self.missing)
 
 
 class Policy(Document):
@@ -54,18 +69,34 @@ class SiteFile(Document):
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
+    quoting: bool | None = Field(None, description="Whether quotation marks enclose cells.")
+    header_row: int | None = Field(None, ge=1, le=MAX_HEADING_ROWS)
+    first_row: int | None = Field(None, ge=2, le=MAX_HEADING_ROWS + 1)
     patient_id: Text | None = None
+    one_row_per: Text | None = Field(None, description="Gathers the rows that share this column.")
+    visit_column: Text | None = None
     columns: dict[Text, Rule] = {}
     policy: Policy = Policy()
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?|mps)$")
 
-    def rules(self) -> dict[str, Rule]:
-        """By `name_key` of the study's column."""
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        distinct(map(name_key, self.columns), "the column")
+        if not self.one_row_per and any(r.visit or r.take for r in self.columns.values()):
+            raise ValueError("`visit` and `take` choose among the rows that `one_row_per` gathers")
+        return self
+
+    @cached_property
+    def _rules(self) -> dict[str, Rule]:
         return {name_key(name): rule for name, rule in self.columns.items()}
+
+    def rule(self, column: str) -> Rule:
+        """For one of the study's columns."""
+        return self._rules.get(name_key(column), NO_RULE) if self.columns else NO_RULE
 
     def local_name(self, column: str) -> str | None:
         """The source's name for one of the study's columns, or None if it is absent."""
-        rule = self.rules().get(name_key(column), NO_RULE) if self.columns else NO_RULE
+        rule = self.rule(column)
         return None if rule.absent else rule.source or column
 
 

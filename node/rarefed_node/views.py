@@ -78,6 +78,9 @@ class Check(View):
     warnings: list[str] = []
     rows: int = 0
     without_outcome: int = 0
+    blank_rows: int = 0
+    heading_rows: int = Field(0, description="Titles, the header and labels.")
+    gathered_rows: int = Field(0, description="Those that `one_row_per` joined to another.")
     class_counts: dict[str, int] = {}
     columns: list[ColumnCheck] = []
 
@@ -100,9 +103,12 @@ class PredictRequest(Body):
 
 
 class Prediction(View):
+    """A patient who is empty or has an implausible value gets no risk, and `notes` says why."""
+
     risk: float | None = Field(description="Of the event. Null beyond two classes.")
     risks: dict[str, float]
-    label: str
+    label: str | None
+    notes: list[str] = []
 
 
 class Predictions(View):

@@ -22,6 +22,15 @@ _UNSEEN = {
     b"```": " Remove the lines with ```.",
 }
 
+_PLAIN_WORDS = {
+    **dict.fromkeys(("tuple_type", "list_type"), "should be a list in brackets, such as [1, 2]"),
+    **dict.fromkeys(("dict_type", "model_type"), "should be keys with values: {KEY: VALUE}"),
+    "missing": "is required",
+    "string_type": "should be one value, and not empty",
+    "string_pattern_mismatch": "has a character that is not allowed there",
+}
+_PYDANTIC_PLACE = re.compile(r"\[key\]$|(function-\w+|lax-or-strict|json-or-python|is-instance)\[")
+
 
 class Document(BaseModel):
     """An immutable model in which an unknown key is an error that suggests the nearest one."""
@@ -109,8 +118,9 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors as one line of `place: fault` pairs, without the offending values."""
     faults = []
     for error in errors:
-        place = ".".join(str(part)[:80] for part in error["loc"] if "[" not in str(part))
-        fault = error["msg"].removeprefix("Value error, ")
+        parts = (str(part) for part in error["loc"])
+        place = ".".join(part[:80] for part in parts if not _PYDANTIC_PLACE.match(part))
+        fault = _PLAIN_WORDS.get(error["type"]) or error["msg"].removeprefix("Value error, ")
         faults.append(f"{place}: {fault}" if place else fault)
     return "; ".join(list(dict.fromkeys(faults))[:20])
 

@@ -60,7 +60,7 @@ def value_key(value: str) -> str:
     return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", name_key(value))
 
 
-def _distinct(keys: Iterable[str], what: str) -> None:
+def distinct(keys: Iterable[str], what: str) -> None:
     for key, count in Counter(keys).items():
         if count > 1:
             raise ValueError(f'{what} "{key}" appears twice (case and spacing are ignored)')
@@ -80,7 +80,7 @@ class Feature(Document):
             raise ValueError("a category, and only a category, lists its `values`")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("a range is [lowest, highest]")
-        _distinct(map(value_key, self.values), "the value")
+        distinct(map(value_key, self.values), "the value")
         return self
 
     @property
@@ -99,7 +99,7 @@ class Target(Document):
 
     @model_validator(mode="after")
     def _one_class_each(self) -> Self:
-        _distinct((value_key(v) for values in self.classes.values() for v in values), "the value")
+        distinct((value_key(v) for values in self.classes.values() for v in values), "the value")
         return self
 
 
@@ -154,7 +154,7 @@ class Study(Document):
     def _consistent(self) -> Self:
         if name_key(self.target.column) in map(name_key, self.features):
             raise ValueError(f'the target "{self.target.column}" cannot also be a feature')
-        _distinct(map(name_key, self.features), "the feature")
+        distinct(map(name_key, self.features), "the feature")
         if self.inputs > MAX_INPUTS:
             raise ValueError(f"features and categories make over {MAX_INPUTS:,} inputs")
         widths = (self.inputs, *self.training.hidden, len(self.classes))
@@ -169,7 +169,7 @@ class Study(Document):
         for name in self.evaluation.subgroups:
             if name not in self.features or self.features[name].type == "number":
                 raise ValueError(f'the subgroup "{name}" is not a category or boolean feature')
-        _distinct(self.evaluation.subgroups, "the subgroup")
+        distinct(self.evaluation.subgroups, "the subgroup")
         if sum(len(self.features[n].levels) for n in self.evaluation.subgroups) > MAX_SUBGROUPS:
             raise ValueError(f"the subgroups have more than {MAX_SUBGROUPS} values in all")
         return self
@@ -177,6 +177,11 @@ class Study(Document):
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(self.target.classes)
+
+    @property
+    def columns(self) -> dict[str, Feature | Target]:
+        """All that a site must read."""
+        return {**self.features, self.target.column: self.target}
 
     @property
     def inputs(self) -> int:

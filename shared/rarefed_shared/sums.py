@@ -46,6 +46,7 @@ def layout(brief: Brief) -> dict[str, tuple[int, ...]]:
             numbers = sum(feature.type == "number" for feature in study.features.values())
             return {
                 "rows": (1,),
+                "has_class": (classes,),
                 "moments": (study.inputs, 3, fixed_point.LIMBS),
                 "magnitudes": (numbers, MAGNITUDE_BINS),
                 "signed": (numbers,),

@@ -20,6 +20,7 @@ from rarefed_shared.errors import ConflictError, InputError, UnavailableError
 from rarefed_shared.service.http import HttpOptions
 from rarefed_shared.wire import keys
 from rarefed_shared.wire.invitation import Invitation
+from rarefed_shared.wire.link import PROTOCOL_VERSION
 from tests.support import cohorts
 from tests.support.processes import rarefed
 from tests.support.relay import Relay
@@ -43,14 +44,14 @@ def ask(credential, action, stub=FederationServiceStub):
     return call(attempt())
 
 
-def attend(credential, version=1):
+def attend(credential, version=PROTOCOL_VERSION):
     hello = pb.NodeFrame(hello=pb.Hello(protocol_version=version))
     return ask(credential, lambda stub: stub.Attend(iter([hello]), timeout=10).read())
 
 
 def enrol(invitation, folder):
     request = pb.EnrolRequest(
-        protocol_version=1, signing_request=identities.enrolment_key(folder)[1]
+        protocol_version=PROTOCOL_VERSION, signing_request=identities.enrolment_key(folder)[1]
     )
     return ask(invitation, lambda stub: stub.Enrol(request, timeout=10))
 
@@ -91,12 +92,14 @@ def test_only_a_current_certificate_of_this_federation_gets_in(stack):
     assert attend(reissued(identity, Authority.create())) == Code.UNAVAILABLE
     assert attend(reissued(identity, ours, timedelta(minutes=-1))) == Code.UNAVAILABLE
     assert attend(reissued(identity, ours, site="south")) == Code.PERMISSION_DENIED
-    assert attend(identity, version=2) == Code.FAILED_PRECONDITION
+    assert attend(identity, version=PROTOCOL_VERSION - 1) == Code.FAILED_PRECONDITION
     assert not isinstance(attend(identity), Code)
 
     bare = grpc.ssl_channel_credentials(identity.authority.encode())
     with grpc.secure_channel(identity.addresses[0], bare) as channel, pytest.raises(grpc.RpcError):
-        FederationServiceStub(channel).Probe(pb.ProbeRequest(protocol_version=1), timeout=10)
+        FederationServiceStub(channel).Probe(
+            pb.ProbeRequest(protocol_version=PROTOCOL_VERSION), timeout=10
+        )
     check = health_pb2.HealthCheckRequest(service="rarefed_proto.v1.FederationService")
     health = ask(identity, lambda stub: stub.Check(check), health_pb2_grpc.HealthStub)
     assert health.status == health_pb2.HealthCheckResponse.SERVING
@@ -113,7 +116,7 @@ def test_a_site_cannot_touch_a_run_that_it_is_not_in(stack):
 
     async def meddle(stub):
         stream = stub.Attend()
-        await stream.write(pb.NodeFrame(hello=pb.Hello(protocol_version=1)))
+        await stream.write(pb.NodeFrame(hello=pb.Hello(protocol_version=PROTOCOL_VERSION)))
         welcome = await stream.read()
         await stream.write(pb.NodeFrame(refusal=pb.Refusal(ticket=ticket, reason="no")))
         await stream.done_writing()
@@ -138,7 +141,7 @@ def test_a_new_connection_supersedes_the_old_and_outlives_its_end(stack):
 
     async def second_node(stub):
         stream = stub.Attend()
-        await stream.write(pb.NodeFrame(hello=pb.Hello(protocol_version=1)))
+        await stream.write(pb.NodeFrame(hello=pb.Hello(protocol_version=PROTOCOL_VERSION)))
         await stream.read()
         await asyncio.to_thread(until, lambda: "Another node" in stack.nodes["north"].status().link)
         return await asyncio.to_thread(lambda: next(client.sites()).state)
@@ -214,7 +217,7 @@ def test_the_doctor_names_the_failing_step(stack, monkeypatch):
     assert verdict(client.url.removeprefix("http://")) == "TLS"
     assert verdict(who=identity.model_copy(update={"authority": Authority.create().pem})) == "TLS"
     with monkeypatch.context() as patch:
-        patch.setattr("rarefed_node.link.doctor.PROTOCOL_VERSION", 2)
+        patch.setattr("rarefed_node.link.doctor.PROTOCOL_VERSION", PROTOCOL_VERSION + 1)
         assert verdict() == "version"
     with monkeypatch.context() as patch:
         patch.setattr("rarefed_node.link.doctor.time", SimpleNamespace(time=lambda: 0))

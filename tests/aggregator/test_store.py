@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import numpy as np
+import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -129,3 +130,17 @@ def test_secrets_are_stored_hashed_or_encrypted(database):
             [connection.execute(table.select()).all() for table in tables.metadata.sorted_tables]
         )
     assert token not in dump and "BEGIN PRIVATE KEY" not in dump and "ENCRYPTED PRIVATE KEY" in dump
+
+
+def test_the_users_own_postgresql_options_are_kept(postgres_url):
+    with psycopg.connect(postgres_url) as connection:
+        connection.execute("CREATE SCHEMA research; CREATE SCHEMA other")
+    database = Database(postgres_url + "?options=-csearch_path=research")
+    database.take_over()
+    with database.reading() as connection:
+        assert "runs" in sa.inspect(connection).get_table_names("research")
+        assert not sa.inspect(connection).get_table_names("public")
+        assert connection.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "5s"
+    Database(postgres_url).take_over()  # as 0.1.0 did, whatever the options
+    with pytest.raises(InputError, match='tables in the schema "public"'):
+        Database(postgres_url + "?options=-csearch_path=other").take_over()

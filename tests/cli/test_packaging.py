@@ -23,7 +23,9 @@ def test_every_dependency_is_pinned_and_in_an_image_unless_only_the_paper_needs_
     assert needed | names(project["optional-dependencies"]["dev"]) <= pinned
     lists = (ROOT / "deploy/requirements").iterdir()
     in_images = names(line for path in lists for line in path.read_text().splitlines())
-    assert in_images == needed - {"matplotlib", "scikit-learn"}
+    extras = project["optional-dependencies"]
+    drivers = names(line for name in extras.keys() - {"dev"} for line in extras[name])
+    assert in_images == (needed | drivers) - {"matplotlib", "scikit-learn"}
 
 
 def test_the_examples_are_valid_and_the_synthetic_study_is_the_generated_one(tmp_path):

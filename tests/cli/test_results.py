@@ -5,20 +5,18 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn import metrics as sk
 
-from rarefed import RiskModel, load_model
+from rarefed import RiskModel
 from rarefed.simulation.in_process import federate
 from rarefed_aggregator.pages import report
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import split
 from rarefed_node.work import fitting
-from rarefed_shared.errors import InputError
+from rarefed_shared.errors import RarefedError
 from rarefed_shared.model import calibration
 from rarefed_shared.training import Threshold
 from tests.support import cohorts
@@ -228,60 +226,33 @@ def test_names_stay_text_in_the_report_and_in_csv(tmp_path):
     assert set(pd.read_csv(io.BytesIO(out.getvalue())).label) == {attack, "'=1+1"}
 
 
-@pytest.fixture(scope="module", params=[2, 3])
-def exported(request):
-    """A model with every kind of input, and rows with gaps and stray values."""
-    frames = cohorts.frames()
-    for rows in frames.values():
-        rows["outcome"] += (request.param == 3) * (rows.age > 80)
-        rows["chol"] = np.exp(rows.chol / 30)  # skewed, so that it gets a log scale
-        rows.loc[::9, "sex"], rows.loc[::11, "smoker"] = None, np.nan
-    target = {"column": "outcome", "classes": {f"c{n}": [n] for n in range(request.param)}}
-    _, model = federate(cohorts.quick({"hidden": [16, 8]}, target=target), as_cohorts(frames))
-    scaling = model.card.federation.scaling
-    assert any(one.knee for one in scaling) and any(one.gap for one in scaling)
-    rows = frames["west"]
-    rows.loc[1, "age"], rows.loc[2, "chol"] = 300, 1e9
-    return model, rows
+@pytest.mark.parametrize("training", [{"hidden": []}, {"scaling": "site-minmax"}])
+@pytest.mark.parametrize("value", [99999999, -9999, 999])
+def test_one_wild_value_does_little_harm(training, value):
+    features = cohorts.FEATURES | {"age": {"type": "number"}}
+    study = cohorts.study(
+        features=features, training=training, evaluation={"local_baseline": False}
+    )
+    frames = {
+        n: rows.assign(outcome=rows.outcome * (rows.age > 50))
+        for n, rows in cohorts.frames().items()
+    }
+    clean, _ = federate(study, as_cohorts(frames, True), min_cell=5)
+    row = split(cohorts.cohort(frames["west"], True), 0.2, 0).training[0]
+    frames["west"].loc[row, "age"] = value
+    run, _ = federate(study, as_cohorts(frames, True), min_cell=5)
+    assert run.within_site_auroc == pytest.approx(clean.within_site_auroc, abs=0.01)
+    assert run.baseline[0].sd == pytest.approx(clean.baseline[0].sd, abs=0.1)
+    assert run.warnings == clean.warnings
 
 
-@pytest.mark.parametrize("site", [None, "west"])
-def test_onnx_torch_and_the_command_agree_with_predict(exported, tmp_path, site):
-    import torch
-
-    model, rows = exported
-    model.save(tmp_path / "model")
-    loaded = load_model(tmp_path)
-    expected = loaded.predict_proba(rows, site)
-    shown = expected[:, 1:] if len(loaded.classes) == 2 else expected
-
-    onnx.checker.check_model(graph := loaded.to_onnx(site), full_check=True)
-    feed = {name: rows[[name]].to_numpy(np.float32) for name in ("age", "chol", "smoker")}
-    feed["sex"] = rows[["sex"]].fillna("").to_numpy(object)
-    (risk,) = onnxruntime.InferenceSession(graph).run(["risk"], feed)
-    np.testing.assert_allclose(risk, shown, atol=1e-5)
-
-    logits = loaded.torch_module(site)(torch.from_numpy(loaded.inputs(rows, site)))
-    np.testing.assert_allclose(logits.softmax(1).detach(), expected, atol=1e-5)
-
-    rows.to_csv(tmp_path / "rows.csv", sep=";", decimal=",")
-    (warning,) = loaded.write_csv(tmp_path / "rows.csv", site, out := io.BytesIO())
-    printed = pd.read_csv(io.BytesIO(out.getvalue()))
-    np.testing.assert_allclose(printed.filter(like="risk"), shown, atol=1e-6)
-    assert printed.label.tolist() == loaded.predict(rows, site) and '"age" is outside' in warning
-
-
-@pytest.mark.parametrize(
-    ("name", "change", "message"),
-    [
-        ("weights.safetensors", lambda b: b[:-4] + bytes(4), "do not match"),
-        ("weights.safetensors", lambda b: b[:50], "damaged"),
-        ("model.json", lambda b: b[:50], "damaged"),
-        ("model.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "newer Rarefed"),
-    ],
-)
-def test_a_damaged_model_is_refused(exported, tmp_path, name, change, message):
-    exported[0].save(tmp_path)
-    (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
-    with pytest.raises(InputError, match=message):
-        load_model(tmp_path)
+@pytest.mark.parametrize("min_cell", [1, 5])
+def test_a_run_in_which_a_class_has_no_patients_fails(min_cell):
+    well = {name: rows.assign(outcome=0) for name, rows in cohorts.frames().items()}
+    with pytest.raises(RarefedError, match='No site has a patient of class "ill"'):
+        federate(cohorts.quick(), as_cohorts(well), min_cell)
+    well["west"].loc[:1, "outcome"] = 1  # so few that the site withholds its counts
+    assert federate(cohorts.quick(), as_cohorts(well), min_cell)[0].state == "finished"
+    target = {"column": "outcome", "classes": {"well": [0], "ill": [1], "dead": [2]}}
+    with pytest.raises(RarefedError, match='class "dead", so'):
+        federate(cohorts.quick(target=target), as_cohorts(well), min_cell)

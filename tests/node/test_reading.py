@@ -1,25 +1,18 @@
 """Files as people save them give the clean file's rows, or a message that names the cause."""
 
 import gzip
-import sqlite3
 
 import numpy as np
 import pandas as pd
-import psycopg
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from rarefed_node import site_file
 from rarefed_node.control.check import check
-from rarefed_node.data import text as text_files
 from rarefed_node.data.cohort import Cohort
-from rarefed_node.data.draft import draft
-from rarefed_node.data.problems import DataError, NotNowError
-from rarefed_node.data.split import split
+from rarefed_node.data.formats import delimited, records
+from rarefed_node.data.problems import DataError
 from rarefed_node.site_file import SiteFile
-from rarefed_shared import documents
-from rarefed_shared.study import Study
-from tests.support import cohorts, postgres
+from tests.support import cohorts
 
 STUDY = cohorts.study(
     features={
@@ -69,6 +62,20 @@ SAVED = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "no last line end": CLEAN.strip(),
     "title": 'Export of "age, outcome"\nWard 3,,,,\n\n' + CLEAN,
+    "column numbers": "1,2,3,4,5\n" + CLEAN,
+    "labels above": "Age,Cholesterol (mg/dL),Smoker,Seen at,Fell ill\n" + CLEAN,
+    "labels below": CLEAN.replace("\n", "\nAge,Cholesterol (mg/dL),Smokes,Clinic,Fell ill\n", 1),
+    "units below": CLEAN.replace("\n", "\nyears,mg/dL,,,\n", 1),
+    "unquoted notes": each_line(
+        lambda n, line: line + "\t" + ["note", '"chest pain', "ok", 'a 2" wound'][n],
+        CLEAN.replace(",", "\t"),
+    ),
+    "a note of many lines": each_line(
+        lambda n, line: ("note," if not n else '"BP 120, HR 80\n\n1,2,3,4,5,6",') + line
+    ),
+    "cr cr lf": CLEAN.replace("\n", "\r\r\n"),
+    "long decimals": CLEAN.replace(",0\n", ",0.0000\n").replace(",1\n", ",1.000\n"),
+    "checkboxes": CLEAN.replace(",1,", ",Checked,").replace(",0,", ",Unchecked,"),
     "excel's hint": "sep=;\n" + SEMICOLONS,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
     "a rule under the header": CLEAN.replace("\n", "\n---,-,,-,-\n", 1),
@@ -82,7 +89,7 @@ SAVED = {
     "floats": CLEAN.replace(",1,", ",1.0,").replace(",0\n", ",0.0\n").replace("61", "6.1E+01"),
     **{
         f"gap {gap}": CLEAN.replace(",,", f",{gap},")
-        for gap in ["NA", "n/a", "NULL", "nan", "?", ".", "-", "#N/A"]
+        for gap in ["NA", "n/a", "NULL", "nan", "?", ".", "-", "#N/A", "#DIV/0!"]
     },
 }
 
@@ -91,8 +98,8 @@ SAVED = {
 def size(request, monkeypatch):
     """A large file is read in pieces, with its plain numbers parsed early. It must not matter."""
     if request.param == "large":
-        monkeypatch.setattr(text_files, "_LARGE_BYTES", 0)
-        monkeypatch.setattr(text_files, "_PIECE_BYTES", 20)
+        monkeypatch.setattr(delimited, "_LARGE_BYTES", 0)
+        monkeypatch.setattr(records, "_PIECE_BYTES", 20)
 
 
 def test_large_numbers_keep_their_last_digits_and_a_range_includes_its_ends(tmp_path, size):
@@ -133,40 +140,6 @@ def test_a_workbook_with_decimal_commas_typed_as_text(tmp_path):
     assert_clean(Cohort.load(SiteFile(source=book), STUDY))
 
 
-def query(url, text="SELECT * FROM visits"):
-    return Cohort.load(SiteFile(source={"url": url, "query": text}), STUDY)
-
-
-def test_a_sqlite_query_cannot_write(tmp_path):
-    with sqlite3.connect(tmp_path / "h.db") as connection:
-        table().to_sql("visits", connection)
-    url = f"sqlite:///{tmp_path / 'h.db'}"
-    with pytest.raises(DataError, match="read-only"):
-        query(url, "DELETE FROM visits RETURNING *")
-    assert_clean(query(url))
-
-
-def test_a_postgresql_query_cannot_write_and_takes_its_password_from_the_environment(
-    postgres_url, monkeypatch
-):
-    with psycopg.connect(postgres_url) as connection:
-        connection.execute(
-            'CREATE TABLE visits (age int, "total chol" numeric, smoker bool, clinic text, '
-            "outcome int); INSERT INTO visits VALUES (61, 212.5, true, 'Genève', 0), "
-            "(47, NULL, false, 'None', 1), (80, 1190.25, NULL, 'Zürich', 0)"
-        )
-    url = postgres_url.replace(f":{postgres.PASSWORD}", "")
-    with pytest.raises(NotNowError, match="password"):
-        query(url)
-    monkeypatch.setenv("RAREFED_SOURCE_PASSWORD", postgres.PASSWORD)
-    with pytest.raises(DataError, match="read-only"):
-        query(url, "DELETE FROM visits RETURNING *")
-    with pytest.raises(DataError) as caught:
-        query(url, "SELECT clinic::int FROM visits")
-    assert "Genève" not in str(caught.value) and "Genève" in caught.value.tell("values")
-    assert_clean(query(url, "SELECT * FROM visits WHERE clinic LIKE '%'"))
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -182,15 +155,18 @@ def test_a_postgresql_query_cannot_write_and_takes_its_password_from_the_environ
         (CLEAN.replace("212.5", "212,5"), "do not have the header's 5 cells (row 2)"),
         (each_line(lambda n, line: f"{n},{line}") + "Total,188,,1,,1\n", "holds totals (row 5)"),
         (CLEAN + "Total: 3\n", "Delete notes or totals"),
-        (CLEAN.replace("None,1", 'None,"1'), "quotation mark is not closed"),
+        (CLEAN.replace("None,1", '"No,ne,1'), "quotation mark is not closed (line 3)"),
         (each_line(lambda n, line: line + ("," if n else ",age")), "several columns"),
         (CLEAN.replace("61", "732").replace("47", "564"), "above the study's range of 18 to 110"),
         (CLEAN.partition("\n")[2], "none of its first 100 rows names a needed column"),
         (CLEAN.partition("\n")[0], "no row has an outcome"),
-        ("", "It needs a header"),
+        ("", "it is empty"),
+        (CLEAN.encode("utf-16-le").replace(b"\xe8", b"e").replace(b"\xfc", b"u"), "utf-16-le"),
+        (CLEAN.replace("212.5,1,Genève,0", "212,5,1,,"), "header's 5 cells (row 2)"),
+        ("55,180,1,None,0\n" + CLEAN, "above the header look like patients (row 1)"),
         (bytes(range(256)), "rows.csv"),
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_an_ambiguous_or_wrong_file_names_the_cause(tmp_path, content, message, size):
     with pytest.raises(DataError) as caught:
@@ -253,47 +229,103 @@ def test_check_lists_every_problem_at_once(tmp_path):
     assert found.class_counts["ill"] == rows.outcome.sum()
 
 
-def test_a_draft_is_a_study_that_fits_and_leaves_identifiers_out(tmp_path):
-    rows = cohorts.frame(80).rename(columns={"mrn": "Chart"})
-    rows["PatientID"], rows["seen"], rows["stage: #1"] = 7, "2020-01-02", ["no", "None"] * 40
-    rows.to_csv(table := tmp_path / "rows.csv", sep=";", decimal=",")
-    text = draft(SiteFile(source=table), "outcome", "rows")
-    study = documents.parse(Study, text.encode(), "draft")
-    types = {name: feature.type for name, feature in study.features.items()}
-    assert types.items() >= {name: one["type"] for name, one in cohorts.FEATURES.items()}.items()
-    assert "# Chart: left out, likely an identifier" in text and "# PatientID: left out" in text
-    assert "P0-1" not in text and "# seen: left out, a date" in text
-    assert check(SiteFile(source=table), study, "local").ok
+def test_codes_of_a_number_are_replaced_all_at_once_and_by_value(tmp_path, size):
+    study = cohorts.study(features={"x": {"type": "number"}})
+    rule = {"values": {0: 1, 1: 2, 2: 3, 99: 0, ">89": 93, "<0.5": 0.25}, "missing": [3]}
+    cells = ["0", "1", "2", "3", "99.0", "99", "> 89", "<0.5", "7.5"]
+    expected = [1, 2, 3, np.nan, 0, 0, 93, 0.25, 7.5]
+    for separator, mark in (",.", ";,"):
+        rows = [f"{cell if '<' in cell else cell.replace('.', mark)}{separator}0" for cell in cells]
+        content = "\n".join([f"x{separator}outcome", *rows])
+        cohort = load(tmp_path, content, study=study, columns={"x": rule})
+        np.testing.assert_array_equal(cohort.columns["x"], expected)
+    typed = pd.DataFrame({"x": [0, 1, 2, 3, 99.0], "outcome": 0}).to_parquet()
+    cohort = load(tmp_path, typed, "x.parquet", study, columns={"x": rule})
+    np.testing.assert_array_equal(cohort.columns["x"], expected[:5])
 
 
-@given(st.integers(0, 2**63 - 1), st.integers(1, 150), st.sampled_from([0, 0.2, 0.5, 0.9]))
-def test_the_split_is_stratified_and_ignores_the_order_of_rows(seed, size, fraction):
-    rows = cohorts.frame(size, size)
-    rows = pd.concat([rows, rows[: size // 3]], ignore_index=True)  # some rows are there twice
-    shuffled = rows.sample(frac=1, random_state=1)
-    ours, theirs = (split(cohorts.cohort(one), fraction, seed) for one in (rows, shuffled))
-    assert sorted([*ours.training, *ours.test]) == list(range(len(rows)))
-    values = [one.drop(columns="mrn").to_numpy(str) for one in (rows, shuffled)]
-    np.testing.assert_array_equal(values[0][ours.training], values[1][theirs.training])
-    for label, count in rows.outcome.value_counts().items():
-        held_out = (rows.outcome.iloc[ours.test] == label).sum()
-        assert abs(held_out - fraction * count) < 1 and held_out < count
+def test_a_bound_is_advised_a_number_and_not_a_gap(tmp_path):
+    with pytest.raises(DataError, match="`values: ") as caught:
+        load(tmp_path, CLEAN.replace("80", "> 89"))
+    assert "missing" not in str(caught.value)
 
 
-def test_a_patient_stays_on_one_side_and_in_one_fold(tmp_path):
-    rows = cohorts.frame(400).assign(mrn=[f"p{n % 90}" for n in range(400)])
-    rows.assign(mrn=rows.mrn.where(rows.index % 2 == 0, rows.mrn.str.upper())).to_csv(
-        tmp_path / "x.csv"
+def test_quotation_marks_that_swallow_patients_are_named(tmp_path, size):
+    notes = ["note", '"chest pain', "ok", "height 5'2\""]
+    content = each_line(lambda n, line: f"{line},{notes[n]}")
+    for text in (content, content.replace("ok\n", "ok\n \n")):
+        with pytest.raises(DataError, match=r"look like patients \(line 2\).*`quoting: false`"):
+            load(tmp_path, text)
+        assert_clean(load(tmp_path, text, quoting=False))
+        assert len(load(tmp_path, text, quoting=True).labels) == 1
+
+
+def test_the_site_file_can_say_where_the_header_and_the_patients_are(tmp_path):
+    content = "55,180,1,None,0\n" + CLEAN.replace("\n", "\n1,2,3,4,5\n", 1)
+    assert_clean(load(tmp_path, content, header_row=2, first_row=4))
+
+
+def test_a_patient_with_words_for_numbers_is_not_taken_for_labels(tmp_path):
+    with pytest.raises(DataError, match=r"not numbers.*row 2"):
+        load(tmp_path, CLEAN.replace("61,212.5", "old,high"))
+
+
+def test_check_accounts_for_every_line(tmp_path, size):
+    content = "Export\n\n" + CLEAN.replace("\n47", "\n\n,,,,\n50,1,1,None,\n-,-,-,-,-\n47") + "\n"
+    (tmp_path / "rows.csv").write_text(content)
+    found = check(SiteFile(source=tmp_path / "rows.csv"), STUDY, "local")
+    counts = (found.heading_rows, found.rows, found.without_outcome, found.blank_rows)
+    assert counts == (3, 3, 2, 3) and sum(counts) == content.count("\n")
+
+
+def test_thousands_follow_the_files_decimal_commas_under_any_separator(tmp_path, size):
+    study = cohorts.study(features={"sodium": {"type": "number"}, "plt": {"type": "number"}})
+    content = 'sodium,plt,outcome\n"133,8",216.103,0\n"139,1",360.505,1\n'
+    assert load(tmp_path, content, study=study).columns["plt"].tolist() == [216103, 360505]
+    with pytest.raises(DataError, match="`decimal: "):
+        load(tmp_path, content, study=cohorts.study(features={"plt": {"type": "number"}}))
+
+
+def test_a_category_may_end_in_a_quotation_mark_or_be_a_dash(tmp_path):
+    values = ['2"', '3"', "-", "≥65"]
+    study = cohorts.study(features={"size": {"type": "category", "values": values}})
+    content = pd.DataFrame({"size": values, "outcome": 0}).to_csv(index=False)
+    assert load(tmp_path, content, study=study).columns["size"].tolist() == [0, 1, 2, 3]
+
+
+def test_none_or_a_dash_is_a_gap_only_where_it_cannot_be_a_value(tmp_path):
+    study = cohorts.study(features={"receptor": {"type": "boolean"}})
+    content, plus = "receptor,outcome\n+,0\n-,1\n", {"+": "yes"}
+    with pytest.raises(DataError, match=r"not among the study's.*row 3"):
+        load(tmp_path, content, study=study, columns={"receptor": {"values": plus}})
+    mapped = {"receptor": {"values": plus | {"-": "no"}}}
+    assert load(tmp_path, content, study=study, columns=mapped).columns["receptor"].tolist() == [
+        1,
+        0,
+    ]
+
+    target = {"column": "outcome", "classes": {"a": ["Infection"], "b": ["Bleeding"]}}
+    study = cohorts.study(features={"x": {"type": "number"}}, target=target)
+    content = "x,outcome\n1,Infection\n2,Bleeding\n3,None\n"
+    with pytest.raises(DataError, match=r"not among the study's classes.*row 4"):
+        load(tmp_path, content, study=study)
+    stated = {"outcome": {"missing": ["None"]}}
+    assert load(tmp_path, content, study=study, columns=stated).without_outcome == 1
+
+    (tmp_path / "x.csv").write_text(CLEAN.replace(",,Z", ",-,Z"))
+    warnings = check(SiteFile(source=tmp_path / "x.csv"), STUDY, "local").warnings
+    assert 'column "smoker": "None" and dashes count as missing (row 4)' in warnings[0]
+
+
+def test_an_empty_cell_can_mean_no(tmp_path):
+    study = cohorts.study(features={"dialysis": {"type": "boolean"}, "packs": {"type": "number"}})
+    content = "dialysis,packs,outcome\nY,,Y\n,2,\n,,\nNA,NA,\n"
+    with pytest.raises(DataError, match=r'every outcome is the event or is empty.*"": well'):
+        load(tmp_path, content, study=study)
+    (tmp_path / "site.yaml").write_text(
+        'source: rows.csv\ncolumns:\n  outcome: {values: {"": no}}\n'
+        '  dialysis: {values: {"": no}}\n  packs: {values: {"": 0}}\n'
     )
-    cohort = Cohort.load(SiteFile(source=tmp_path / "x.csv", patient_id="MRN"), cohorts.study())
-    found = split(cohort, 0.2, 0)
-    assert not set(rows.mrn[found.training]) & set(rows.mrn[found.test])
-    assert rows.mrn[found.test].nunique() == 18
-    assert pd.Series(found.folds).groupby(rows.mrn[found.training].values).nunique().max() == 1
-    assert set(split(cohort, 0.2, 1).test) != set(found.test)
-
-
-def test_copies_of_one_row_fall_on_both_sides():
-    rows = cohorts.frame(200).assign(age=50, chol=200, sex="male")
-    test = split(cohorts.cohort(rows), 0.2, 0).test
-    assert rows.iloc[test].groupby(["smoker", "outcome"]).ngroups == 4
+    cohort = Cohort.load(site_file.load(tmp_path / "site.yaml"), study)
+    np.testing.assert_array_equal(list(cohort.columns.values()), [[1, 0, np.nan], [0, 2, np.nan]])
+    assert cohort.labels.tolist() == [1, 0, 0]  # the blank row is still no patient

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rarefed_shared import documents, recipes
-from rarefed_shared.errors import RarefedError
+from rarefed_shared.errors import InputError, RarefedError
 from rarefed_shared.study import Study
 from tests.support import cohorts
 
@@ -113,3 +113,19 @@ def test_a_site_agrees_only_to_what_the_study_states():
     assert recipes.allows(study, settings)
     assert not recipes.allows(study, settings.model_copy(update={"hidden": (5,)}))
     assert not recipes.allows(study, settings.model_copy(update={"imbalance": "none"}))
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("training: {hidden: 64}", "training.hidden: should be a list in brackets"),
+        ("training: 5", "training: should be keys with values"),
+        ('features: {"chol [mg/dL]": {type: numbr}}', "features.chol [mg/dL].type: "),
+    ],
+)
+def test_a_mistake_is_told_in_plain_words_with_its_place(lines, message):
+    known = "name: x\ntarget: {column: y, classes: {a: [0], b: [1]}}\n"
+    features = "" if "features" in lines else "features: {x: {type: number}}\n"
+    with pytest.raises(InputError) as caught:
+        documents.parse(Study, (known + features + lines).encode(), "The study")
+    assert message in str(caught.value)

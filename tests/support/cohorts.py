@@ -1,6 +1,8 @@
 """Small made-up studies and cohorts."""
 
 import json
+import os
+import time
 
 import numpy as np
 import pandas as pd
@@ -63,10 +65,16 @@ def cohorts(sizes=SITES):
     return {name: cohort(rows) for name, rows in frames(sizes).items()}
 
 
+def backdate(file):
+    """So that no process waits to see whether it is still being written."""
+    os.utime(file, (time.time() - 60,) * 2)
+
+
 def write_site(folder, rows, policy=None, **more):
     """A table and its site file. Unless the policy says otherwise, studies need no approval."""
     folder.mkdir(parents=True, exist_ok=True)
     rows.to_csv(folder / "rows.csv", index=False)
+    backdate(folder / "rows.csv")
     site = {"source": "rows.csv", "policy": {"approval": "auto"} | (policy or {})} | more
     (folder / "site.yaml").write_text(json.dumps(site))
     return folder / "site.yaml"

@@ -1,5 +1,6 @@
 """A PostgreSQL server of the tests' own, on loopback."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -8,18 +9,16 @@ import tempfile
 from pathlib import Path
 
 import psycopg
-import pytest
 
-from tests.support.waiting import free_port
+from tests.support import programs
+from tests.support.waiting import free_port, until
 
 PASSWORD = "only-for-tests"
 
 
 def program(name):
-    found = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}")) or [shutil.which(name)]
-    if found[-1] is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's server programs")
-    return found[-1]
+    found = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    return found[-1] if found else programs.find(name)
 
 
 class Server:
@@ -56,8 +55,27 @@ class Server:
     def url(self, name):
         return f"postgresql://rarefed:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"test{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    @contextlib.contextmanager
+    def pooler(self):
+        """The port of a PgBouncer that pools by transaction, over one connection."""
+        port, folder = free_port(), self._folder
+        (folder / "users").write_text(f'"rarefed" "{PASSWORD}"\n')
+        (folder / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {folder / 'users'}\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        command = [programs.find("pgbouncer"), "--quiet", folder / "pooler.ini"]
+        with subprocess.Popen(command, user=self._user, cwd="/") as process:
+            try:
+                until(lambda: programs.is_listening(port))
+                yield port
+            finally:
+                process.kill()

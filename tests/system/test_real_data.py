@@ -76,3 +76,8 @@ def test_the_paper_command_and_its_cohorts_through_the_real_services(tmp_path):
             rows,
             pytest.approx(expected),
         )
+
+
+def test_the_demos_table_has_each_hospitals_own_patients():
+    sizes = pd.read_csv(real_data.heart_table()).dataset.value_counts().to_dict()
+    assert sizes == {"Cleveland": 303, "Hungary": 294, "VA Long Beach": 200, "Switzerland": 123}

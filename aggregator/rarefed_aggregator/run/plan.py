@@ -60,6 +60,13 @@ def absorb(change: Change, checkpoint: Tensors, outcome: Outcome) -> None:
     for site, report in outcome.reports.items():
         for flag in report.flags:
             change.warn(f"{site}: {flag}")
+    if empty := _classes_without_patients(run, outcome):
+        change.end(
+            "failed",
+            f"No site has a patient of class {', '.join(empty)}, so there is nothing to learn of "
+            "it. Check target.classes against the sites' codes, and start a new run.",
+        )
+        return
     _complete_last_round(change, outcome)
     match step := run.step:
         case Profile():
@@ -76,6 +83,17 @@ def absorb(change: Change, checkpoint: Tensors, outcome: Outcome) -> None:
             results.evaluated(change, step, checkpoint, outcome.total, outcome.reports)
     if run.step:
         change.tell("step", activity(run.step))
+
+
+def _classes_without_patients(run: Run, outcome: Outcome) -> list[str]:
+    """By the profile's sum, or by the sites' own counts, since a site may leave later."""
+    counts = [run.flows[site].class_counts for site in run.roster if site in run.flows]
+    return [
+        f'"{name}"'
+        for place, name in enumerate(run.study.classes)
+        if all(one is not None and not one.get(name) for one in counts)
+        or (isinstance(run.step, Profile) and not outcome.total["has_class"][place])
+    ]
 
 
 def activity(step: Step) -> str:

@@ -17,6 +17,14 @@ FORMAT = "1"  # the newest migration
 # PostgreSQL ends a session that is silent for this long, which frees a frozen leader's locks.
 SILENCE_SECONDS = 5
 
+_DEFAULTS = {
+    "connect_timeout": str(SILENCE_SECONDS),
+    "tcp_user_timeout": str(2 * SILENCE_SECONDS * 1000),
+    "keepalives_idle": str(SILENCE_SECONDS),
+    "keepalives_interval": "1",
+    "client_encoding": "utf8",
+}
+
 _FENCE = sa.select(tables.leader.c.epoch).with_for_update(read=True)
 
 # A leader that froze in the middle of sending a statement is not idle, so no timeout ends it.
@@ -49,18 +57,11 @@ class Database:
             self.engine = sa.create_engine(parsed, hide_parameters=True, max_overflow=-1)
             sa.event.listen(self.engine, "connect", _durable_sqlite)
         elif parsed.get_backend_name() in ("postgresql", "postgres"):
-            self.engine = sa.create_engine(
-                parsed.set(drivername="postgresql+psycopg"),
-                hide_parameters=True,
-                pool_pre_ping=True,
-                connect_args={
-                    "connect_timeout": SILENCE_SECONDS,
-                    "tcp_user_timeout": 2 * SILENCE_SECONDS * 1000,
-                    "keepalives_idle": SILENCE_SECONDS,
-                    "keepalives_interval": 1,
-                    "options": f"-c idle_in_transaction_session_timeout={SILENCE_SECONDS}s",
-                },
+            parsed = parsed.set(
+                drivername="postgresql+psycopg", query={**_DEFAULTS, **parsed.query}
             )
+            self.engine = sa.create_engine(parsed, hide_parameters=True, pool_pre_ping=True)
+            sa.event.listen(self.engine, "connect", _impatient_postgresql)
         else:
             raise InputError("--database takes postgresql://USER@HOST/NAME or sqlite:///FILE.")
         # SQLite has one writer. Queueing here spares its sleeping busy handler.
@@ -113,12 +114,28 @@ def _durable_sqlite(connection: Any, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
+def _impatient_postgresql(connection: Any, _: object) -> None:
+    """A statement, since a start-up option would replace the user's own."""
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s'")
+    connection.commit()
+
+
+def _in_public_schema(connection: sa.Connection) -> bool:
+    names = sa.inspect(connection).get_table_names("public")
+    return {"alembic_version", tables.leader.name} <= set(names)
+
+
 def _migrate(connection: sa.Connection) -> None:
     found = None
     if sa.inspect(connection).has_table("alembic_version"):
         found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
     if found == FORMAT:
         return
+    if not found and connection.dialect.name == "postgresql" and _in_public_schema(connection):
+        raise InputError(
+            'The database has an aggregator\'s tables in the schema "public", which the search '
+            "path hides. Move them to the schema that the URL names, or take it out of the URL."
+        )
     if found and int(found) > int(FORMAT):
         raise InputError(
             f"The database has format {found}, from a newer Rarefed. Upgrade this one."

@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -70,9 +71,13 @@ def simulate(
 
         folder, left_out = federation.folder / "sites", dict[str, str]()
         if table and site_column:
-            files, left_out = sites.from_table(study, table, site_column, min_rows, folder)
+            split = partial(sites.from_table, study, table, site_column, min_rows, folder)
+            files, left_out, warnings = output.once_written(split)
         else:
             files = sites.from_files(paths, folder)
+            warnings = output.once_written(partial(sites.try_reading, study, files))
+        for warning in warnings:
+            output.say(f"Warning: {warning}")
         if unknown := set(study.federation.sites or ()) - files.keys():
             raise InputError(
                 f"federation.sites names {', '.join(sorted(unknown))}, with no rows here."
@@ -86,7 +91,7 @@ def simulate(
             state = files[name].parent
             output.say(f"Node {name}: {(state / 'http.url').read_text()} or --state {state}")
         with output.progress() as show:
-            run = simulating.run_study(federation, client, study, files, show)
+            run = simulating.run_study(federation, client, study, show)
         run.left_out |= left_out
         notes = simulating.export(client, run, files, out)
         output.run(run, as_json)
@@ -126,14 +131,24 @@ def draft(
     from rarefed_node import site_file
     from rarefed_node.data.draft import draft as propose
 
-    print(propose(site_file.load(table), target, table.name.partition(".")[0] or "study"), end="")
+    name = table.name.partition(".")[0] or "study"
+    print(output.once_written(lambda: propose(site_file.load(table), target, name)), end="")
 
 
-def predict(model: ModelDir, table: TableFile, site: SiteName = None) -> None:
+def predict(
+    model: ModelDir,
+    table: TableFile,
+    site: SiteName = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy this column to the output. Repeatable."),
+    ] = None,
+) -> None:
     """Print each row's risk and label as CSV."""
     from rarefed.prediction import load_model
 
-    for warning in load_model(model).write_csv(table, site, sys.stdout.buffer):
+    write = partial(load_model(model).write_csv, table, site, sys.stdout.buffer, keep or ())
+    for warning in output.once_written(write):
         output.say(f"Warning: {warning}")
 
 

@@ -94,14 +94,22 @@ def check(site_file: SiteFile, study: options.StudyFile, as_json: Json = False) 
     from rarefed_shared import documents
     from rarefed_shared.study import Study
 
-    found = check_site(site_files.load(site_file), documents.load(Study, study), "values")
+    site, asked = site_files.load(site_file), documents.load(Study, study)
+    found = output.once_written(lambda: check_site(site, asked, "values"))
     if as_json:
         print(found.model_dump_json(indent=1))
     else:
         if found.columns:
             classes = ", ".join(f"{name} {count:,}" for name, count in found.class_counts.items())
+            others = {
+                "gathered into another": found.gathered_rows,
+                "blank": found.blank_rows,
+                "of titles or labels": found.heading_rows - 1,
+            }
+            rest = "".join(f"; {count:,} {what}" for what, count in others.items() if count > 0)
             print(
-                f"{found.rows:,} rows ({classes}); {found.without_outcome:,} without an outcome\n"
+                f"{found.rows:,} rows ({classes}); {found.without_outcome:,} without an outcome"
+                f"{rest}\n"
             )
             rows = [[c.name, c.source or "(absent)", c.gaps, c.out_of_range] for c in found.columns]
             output.table(["feature", "read from", "gaps", "of which out of range"], rows)

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
@@ -12,12 +13,28 @@ if TYPE_CHECKING:
     from rarefed_shared import views
 
 M = TypeVar("M", bound="BaseModel")
+T = TypeVar("T")
 
 _WARNINGS = 12
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def once_written(read: Callable[[], T]) -> T:
+    """Waits for a source that another program is still writing."""
+    from rarefed_node.data.settling import QUIET_SECONDS, StillWrittenError
+
+    told = False
+    while True:
+        try:
+            return read()
+        except StillWrittenError as error:
+            if not told:
+                say(f"{error} Waiting for it; Ctrl-C stops.")
+            told = True
+            time.sleep(QUIET_SECONDS)
 
 
 def _cell(value: object) -> str:

@@ -18,7 +18,6 @@ def run_study(
     federation: LocalFederation,
     client: Client,
     study: Study,
-    site_files: Mapping[str, Path],
     on_event: Callable[[views.Event], None],
 ) -> views.Run:
     """Nobody would restart a simulation's node or database, so waiting for one is a failure."""
@@ -32,9 +31,7 @@ def run_study(
                     for name, why in client.run(run_id).waiting_reasons.items():
                         if "operator" not in why and "deadline" not in why:
                             federation.check()
-                            raise RarefedError(
-                                _faults(study, site_files, [name]) or f"{name}: {why}"
-                            )
+                            raise RarefedError(f"{name}: {why}")
             run = client.run(run_id)
         except RarefedError:
             federation.check()
@@ -42,17 +39,7 @@ def run_study(
         if run.state == "finished":
             return run
         if run.state in ("failed", "cancelled"):
-            named = [name for name in site_files if f"{name}: its data" in (run.error or "")]
-            raise InputError(_faults(study, site_files, named) or run.error or "It was cancelled.")
-
-
-def _faults(study: Study, site_files: Mapping[str, Path], names: list[str]) -> str:
-    """What the sites' own operators would see, which names files and rows."""
-    from rarefed_node import site_file
-    from rarefed_node.control.check import check
-
-    checks = {name: check(site_file.load(site_files[name]), study, "local") for name in names}
-    return "\n".join(f"{name}: {fault}" for name in checks for fault in checks[name].problems)
+            raise InputError(run.error or "It was cancelled.")
 
 
 def export(client: Client, run: views.Run, site_files: Mapping[str, Path], out: Path) -> list[str]:

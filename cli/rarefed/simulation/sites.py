@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from rarefed_node import site_file
-from rarefed_node.data import codes, reading
-from rarefed_node.site_file import Policy, SiteFile
+from rarefed_node.data import reading, sanity
+from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.problems import DataError
+from rarefed_node.site_file import Policy, Rule, SiteFile
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name, name_key
+from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name
 
 # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
 _OPEN = Policy(approval="auto", min_cell=1, min_rows=1)
@@ -31,7 +33,7 @@ def from_files(paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     files = {}
     for number, (name, path) in enumerate(paths.items()):
         site = site_file.load(path.absolute())
-        if isinstance(site.source, Path) and not site.source.is_file():
+        if isinstance(site.source, Path) and not site.source.exists():
             raise InputError(f"The table of {name}, {site.source}, does not exist.")
         policy = site.policy if site_file.is_site_file(path) else _OPEN
         if "approval" not in policy.model_fields_set:
@@ -40,37 +42,58 @@ def from_files(paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     return files
 
 
+def try_reading(study: Study, site_files: Mapping[str, Path]) -> list[str]:
+    """Raises or returns what the sites' own operators would see, which names files and rows."""
+    faults, warnings = [], []
+    for name, path in site_files.items():
+        found: list[str] = []
+        try:
+            Cohort.load(site_file.load(path), study, found.append)
+        except DataError as error:
+            faults += [f"{name}: {line}" for line in str(error).splitlines()]
+        warnings += [f"{name}: {warning}" for warning in found]
+    if faults:
+        raise InputError("\n".join(faults))
+    return warnings
+
+
 def from_table(
     study: Study, table: Path, site_column: str, min_rows: int, folder: Path
-) -> tuple[dict[str, Path], dict[str, str]]:
-    """Gives each site a table of its own rows alone. Also returns the sites left out, and why."""
-    source = site_file.load(table)
-    # Ranges are left to the nodes, so that each site is checked and flagged on its own values.
-    wanted = {name: one.model_copy(update={"range": None}) for name, one in study.features.items()}
+) -> tuple[dict[str, Path], dict[str, str], list[str]]:
+    """Gives each site a table of its own rows alone. Returns the site files, the sites left out
+    and why, and warnings about the table."""
+    source, wanted = site_file.load(table), study.columns
+    if not source.one_row_per:  # so that each node checks and flags the range of its own values
+        wanted |= {
+            name: one.model_copy(update={"range": None}) for name, one in study.features.items()
+        }
     ids = (source.patient_id,) if source.patient_id else ()
-    found = reading.read(source, {**wanted, study.target.column: study.target}, (site_column, *ids))
-    cells = found.locate(site_column, "Correct --site-column.")
-    patients = found.locate(*ids, "Correct `patient_id`.") if ids else None
-    texts, places = codes.distinct(cells) if cells is not None else ([], np.empty(0, np.intp))
-    if (blank := np.array([not text.strip() for text in texts], bool)[places]).any():
-        found.complain(site_column, cells, blank, "some rows name no site", "Fill or delete them.")
-    found.require_sound()
+    found = reading.read(source, wanted, (site_column, *ids))
+    texts, numbers = found.identify(site_column, "--site-column", "site", gaps={""})
+    patients = {name: found.identify(name, "`patient_id`", "patient") for name in ids}
+    found.faults += sanity.faults(found.require_sound(), source, study)
+    doubts = sanity.warnings(found.require_sound(), source, study)
+    warnings = [one.located(found.table.name, "local") for one in doubts]
 
-    names = {name_key(text): " ".join(text.split()) for text in sorted(texts, reverse=True)}
+    labels = found.column(site_column).labels
+    names = [" ".join(labels.get(text, text).split()) for text in texts]
     if len(names) > MAX_SITES:
         raise InputError(
             f'Column "{site_column}" names over {MAX_SITES:,} sites. Is it the right one?'
         )
-    number_of = {key: number for number, key in enumerate(names)}
-    numbers = np.array([number_of[name_key(text)] for text in texts], np.intp)[places]
+    if len(set(names)) < len(names):
+        names = texts
     order = np.argsort(numbers, kind="stable")
     by_site = np.split(order, np.cumsum(np.bincount(numbers, minlength=len(names)))[:-1])
 
     columns = {name: _spelled(study, name, values) for name, values in found.columns.items()}
-    whole = pa.table(columns | dict.fromkeys(ids, patients))
+    whole = pa.table(
+        columns | {name: pa.array(ids).take(rows) for name, (ids, rows) in patients.items()}
+    )
     known = ~np.isnan(found.columns[study.target.column])
+    gaps = {study.target.column: Rule(missing=("",))}  # what an empty one means is settled
     files, left_out = {}, {}
-    for number, (name, rows) in enumerate(sorted(zip(names.values(), by_site, strict=False))):
+    for number, (name, rows) in enumerate(sorted(zip(names, by_site, strict=True))):
         if study.federation.sites and name not in study.federation.sites:
             continue
         if np.count_nonzero(known[rows]) < min_rows:
@@ -79,15 +102,15 @@ def from_table(
         try:
             check_site_name(name)
         except ValueError as error:
-            line = found.table.lines[rows[0]]
+            line = found.table.rows[found.rows_of(rows)[0]]
             raise InputError(f'Column "{site_column}", row {line}: {error}.') from None
         own = folder / str(number) / "rows.parquet"
-        site = SiteFile(source=own, patient_id=source.patient_id, policy=_OPEN)
+        site = SiteFile(source=own, patient_id=source.patient_id, columns=gaps, policy=_OPEN)
         files[name] = _write(site, own.parent)
         pyarrow.parquet.write_table(whole.take(rows), own, compression="none", use_dictionary=False)
     if not files:
         raise InputError(f"No site in {table.name} has {min_rows} rows with an outcome.")
-    return files, left_out
+    return files, left_out, warnings
 
 
 def _spelled(study: Study, name: str, values: Values) -> pa.Array:

@@ -4,9 +4,11 @@ import numpy as np
 
 from rarefed_node import views
 from rarefed_node.control import limits
+from rarefed_node.data import sanity
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import Audience, DataError, NotNowError
 from rarefed_node.data.reading import Reading
+from rarefed_node.data.settling import StillWrittenError
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
 from rarefed_node.work import profile
@@ -20,12 +22,16 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         cohort, found = Cohort.read(file, study)
     except DataError as error:
         return views.Check(ok=False, problems=[*problems, error.tell(audience)])
+    except StillWrittenError:
+        raise
     except NotNowError as error:
         return views.Check(ok=False, problems=[*problems, str(error)])
-    problems += [DataError(found.table.name, fault).tell(audience) for fault in found.faults]
+    table = found.table
+    problems += [fault.located(table.name, audience) for fault in found.faults]
 
-    used = {name_key(name) for name in (*study.features, study.target.column)}
-    warnings = [
+    used = set(map(name_key, study.columns))
+    warnings = [one.located(table.name, audience) for one in sanity.warnings(found, file, study)]
+    warnings += [
         f'The site file maps "{name}", which this study does not use.'
         for name in file.columns
         if name_key(name) not in used
@@ -44,6 +50,9 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         warnings=warnings,
         rows=len(cohort.labels),
         without_outcome=cohort.without_outcome,
+        blank_rows=int(table.blank.sum()) + table.empty_lines,
+        heading_rows=table.heading_rows,
+        gathered_rows=int(np.count_nonzero(~table.blank)) - found.count,
         class_counts=class_counts,
         columns=[
             views.ColumnCheck(

@@ -17,10 +17,11 @@ from rarefed_shared.wire.frames import Tensors
 
 def against_columns(site: SiteFile, study: Study) -> Iterator[str]:
     allowed = site.policy.columns and {loose_key(name) for name in site.policy.columns}
-    for name in (*study.features, study.target.column):
+    identifiers = {loose_key(name) for name in (site.patient_id, site.one_row_per) if name}
+    for name in study.columns:
         if (local := site.local_name(name)) is None:
             continue
-        if site.patient_id and loose_key(local) == loose_key(site.patient_id):
+        if loose_key(local) in identifiers:
             yield f'"{name}" is the site\'s patient identifier, which no study may use.'
         elif allowed is not None and loose_key(local) not in allowed:
             yield f'"{name}" is not among the columns that the site allows (policy.columns).'

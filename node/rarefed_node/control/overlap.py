@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarefed_node.data.cohort import Cohort, Hashes, Indices, hash_rows, mix, tell_apart
+from rarefed_node.data.cohort import Cohort, Hashes, hash_rows, mix, tell_apart
 from rarefed_node.data.split import Split, split
+from rarefed_node.data.table import Indices
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Study, name_key
 

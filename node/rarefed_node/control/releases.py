@@ -3,6 +3,8 @@
 import threading
 from pathlib import Path
 
+import structlog
+
 from rarefed_node.control import limits, overlap
 from rarefed_node.control.approvals import ID_LENGTH
 from rarefed_node.control.store import Store
@@ -12,6 +14,8 @@ from rarefed_node.training.trainer import Trainer
 from rarefed_node.work.site import Site
 from rarefed_shared.errors import ForbiddenError
 from rarefed_shared.study import Study
+
+log = structlog.get_logger()
 
 
 class Releases:
@@ -27,7 +31,7 @@ class Releases:
             row = db.execute("SELECT * FROM runs WHERE id = ?", (run_id,)).fetchone()
         limits.refuse(limits.against_columns(file, study))
         if row is None:
-            cohort = Cohort.load(file, study)
+            cohort = Cohort.load(file, study, lambda text: log.warning("odd data", cause=text))
             trainer = Trainer.within(file.device, file.policy.max_threads)
         elif row["digest"] != study.digest():
             raise ForbiddenError("the run's study has changed since it began.")

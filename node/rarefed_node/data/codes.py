@@ -1,81 +1,133 @@
 """Cells that name one of a few things: booleans, categories and the outcome."""
 
+import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from rarefed_node.data.table import Cells, to_numpy
+from rarefed_node.data.table import Column
 from rarefed_node.site_file import Rule
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Feature, Target, value_key
 
 UNREADABLE = np.inf  # stands for a cell that is neither a value nor a gap
 
-MISSING = (
-    *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n"),
-    *("?", ".", "-", "--", "–", "—", "missing", "unknown"),
-)
+# These may mean "missing", or may be a value: no complication, a negative test.
+DOUBTFUL = frozenset(("none", "-", "--", "–", "—"))
+GAPS = DOUBTFUL | {
+    *("", "na", "n/a", "n.a.", "<na>", "nan", "null", "\\n", "?", ".", "missing", "unknown"),
+    *("#n/a", "#div/0!", "#value!", "#num!", "#null!"),  # a formula whose input is missing
+}
 TRUTHS = {
-    **dict.fromkeys(("0", "no", "n", "false", "f"), 0),
-    **dict.fromkeys(("1", "yes", "y", "true", "t"), 1),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "unchecked"), 0),
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "checked"), 1),
 }
 
-
-def _with_synonyms(codes: dict[str, int]) -> dict[str, int]:
-    """If the study lists just a yes and a no, such as 0 and 1, other spellings of them count."""
-    by_truth = {TRUTHS.get(key): code for key, code in codes.items()}
-    if len(codes) == 2 and by_truth.keys() == {0, 1}:
-        return {word: by_truth[truth] for word, truth in TRUTHS.items()} | codes
-    return codes
+_WHOLE = re.compile(r"([+-]?\d+)[.,](0+)")
 
 
-def declared(column: Feature | Target) -> dict[str, int]:
-    """The code of each spelling that the study accepts."""
-    if isinstance(column, Feature) and column.type == "boolean":
-        return TRUTHS
-    groups: Sequence[Sequence[str]] = (
-        list(column.classes.values())
-        if isinstance(column, Target)
-        else [(value,) for value in column.values]
+def is_yes_or_no(keys: Sequence[str]) -> bool:
+    return len(keys) == 2 and {TRUTHS.get(key) for key in keys} == {0, 1}
+
+
+@lru_cache(maxsize=4096)
+def _spellings(groups: tuple[tuple[str, ...], ...]) -> dict[str, int]:
+    """The code of each spelling. If the study lists just a yes and a no, any other counts too."""
+    codes = {value_key(value): code for code, group in enumerate(groups) for value in group}
+    if not is_yes_or_no(list(codes)):
+        return codes
+    by_truth = {TRUTHS[key]: code for key, code in codes.items()}
+    return {word: by_truth[truth] for word, truth in TRUTHS.items()}
+
+
+def groups_of(kind: Feature | Target) -> tuple[tuple[str, ...], ...]:
+    """The study's spellings of each code."""
+    if isinstance(kind, Target):
+        return tuple(kind.classes.values())
+    return tuple((level,) for level in kind.levels)
+
+
+def _look_up(text: str, known: Mapping[str, float], stored_as_number: bool) -> float | None:
+    key = value_key(text)
+    if key in known:
+        return known[key]
+    if len(key) > 1 and key[0] == key[-1] == '"':
+        return _look_up(key[1:-1], known, stored_as_number)
+    if (whole := _WHOLE.fullmatch(key)) and (whole[2] != "000" or whole[1] + "000" not in known):
+        return known.get(whole[1])
+    if stored_as_number and (number := as_number(key)) is not None:
+        # A number has lost the zeros of "01" and "2.50".
+        matches = {code for spelling, code in known.items() if as_number(spelling) == number}
+        return matches.pop() if len(matches) == 1 else None
+    return None
+
+
+def as_number(text: str) -> float | None:
+    """A code from a site file or a study as a number, unless it could be read in two ways."""
+    if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?\d*,(?!\d{3}$)\d+", text, re.I):
+        return float(text.replace(",", "."))
+    return None
+
+
+def stated(rule: Rule) -> dict[str, str | None]:
+    """What the site file says that each cell means, by its key. None is a gap."""
+    meanings: dict[str, str | None] = {value_key(key): one for key, one in rule.values.items()}
+    return meanings | dict.fromkeys(map(value_key, rule.missing))
+
+
+def read(column: Column, kind: Feature | Target, rule: Rule) -> Values:
+    """Each cell's code. The site file decides first, then a value label, then the cell itself."""
+    groups = groups_of(kind)
+    spellings = _spellings(groups)
+    names = spellings
+    if isinstance(kind, Target):
+        names = {value_key(name): code for code, name in enumerate(kind.classes)} | spellings
+    own = {
+        key: np.nan if meaning is None else _meaning(meaning, names)
+        for key, meaning in stated(rule).items()
+    }
+    texts, places = column.distinct()
+    is_number = column.is_numeric or column.numbers is not None
+    labels = [column.labels.get(text) for text in texts]
+    by_code = [_look_up(text, spellings, is_number) for text in texts]
+    by_label = [None if label is None else names.get(value_key(label)) for label in labels]
+    # Once a label shows that the file's codes are not the study's, no labelled code is trusted.
+    codes_differ = any(
+        names.get(value_key(label)) not in (None, _look_up(code, spellings, is_number))
+        for code, label in column.labels.items()
     )
-    return _with_synonyms({value_key(v): code for code, group in enumerate(groups) for v in group})
+    values, doubtful = list[float](), list[int]()
+    for text, label, code, labelled in zip(texts, labels, by_code, by_label, strict=True):
+        readings = (
+            _look_up(text, own, is_number),
+            None if label is None else own.get(value_key(label)),
+            labelled,
+            None if label is not None and codes_differ else code,
+        )
+        value = next((one for one in readings if one is not None), None)
+        if value is None:
+            key = value_key(label or text).strip('"')
+            value = np.nan if key in GAPS else UNREADABLE
+            doubtful += [len(values)] * (key in DOUBTFUL)
+        values.append(value)
+    coded = np.array(values, np.float32)
+    if doubtful and not _leaves_no_doubt(kind, groups, coded):
+        coded[doubtful] = UNREADABLE
+    return coded.take(places)
 
 
-def vocabulary(column: Feature | Target, rule: Rule) -> dict[str, float]:
-    """Every spelling that is understood at this site. Later entries win."""
-    codes: dict[str, float] = dict.fromkeys(MISSING, np.nan) | declared(column)
-    meanings = dict(codes)
-    if isinstance(column, Target):
-        meanings = {value_key(name): code for code, name in enumerate(column.classes)} | meanings
-    return (
-        codes
-        | {value_key(k): meanings.get(value_key(v), UNREADABLE) for k, v in rule.values.items()}
-        | {value_key(code): np.nan for code in rule.missing}
-    )
+def _meaning(text: str, names: Mapping[str, int]) -> float:
+    key = value_key(text)
+    return names.get(key, np.nan if key in GAPS else UNREADABLE)
 
 
-def as_text(cells: Cells) -> Cells:
-    try:
-        return cells.cast(pa.string())
-    except pa.ArrowException:  # lists, or bytes that are not text
-        return pa.chunked_array([[cell and repr(cell) for cell in cells.to_pylist()]], pa.string())
+def _leaves_no_doubt(kind: Feature | Target, groups: Sequence[Sequence[str]], seen: Values) -> bool:
+    """Whether "None" or a dash can only be a gap: each of the study's values is spelled otherwise.
 
-
-def distinct(cells: Cells) -> tuple[list[str], np.typing.NDArray[np.integer]]:
-    """The column's different texts, with "" for an empty cell, and each row's place among them."""
-    if not pa.types.is_primitive(cells.type):
-        cells = as_text(cells)
-    encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
-    texts = [text or "" for text in as_text(encoded.dictionary).to_pylist()]
-    return texts, to_numpy(encoded.indices)
-
-
-def code_of(text: str, known: Mapping[str, float]) -> float:
-    return known.get(value_key(text.strip().strip('"')), UNREADABLE)
-
-
-def read(cells: Cells, known: Mapping[str, float]) -> Values:
-    texts, places = distinct(cells)
-    return np.array([code_of(text, known) for text in texts], np.float32).take(places)
+    An outcome must also be a yes or a no, since a gap there costs the patient.
+    """
+    keys = [value_key(value) for group in groups for value in group]
+    if isinstance(kind, Target) and not is_yes_or_no(keys):
+        return False
+    return len(np.unique(seen[np.isfinite(seen)])) == len(groups)

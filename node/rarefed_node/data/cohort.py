@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +14,15 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from rarefed_node.data import reading
-from rarefed_node.data.problems import Fault
+from rarefed_node.data import reading, sanity
+from rarefed_node.data.reading import Reading
+from rarefed_node.data.table import Indices
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.model.inputs import Columns, Values
 from rarefed_shared.service.files import replacing
-from rarefed_shared.study import Study
+from rarefed_shared.study import Study, value_key
 
 Hashes = NDArray[np.uint64]
-Indices = NDArray[np.intp]
 
 _SNAPSHOT_FORMAT = "1"
 
@@ -60,6 +60,14 @@ def tell_apart(hashes: Hashes) -> Hashes:
     return mix(hashes + copies)
 
 
+def _patients(found: Reading, column: str) -> Hashes:
+    """A digest of each record's patient identifier. The identifier itself is not kept."""
+    texts, places = found.identify(column, "`patient_id` in the site file", "patient")
+    keys = (value_key(text).encode() for text in texts)
+    digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
+    return np.frombuffer(digests, "<u8").take(places)
+
+
 @dataclass(frozen=True)
 class Cohort:
     columns: Columns
@@ -69,28 +77,31 @@ class Cohort:
     out_of_range: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, site: SiteFile, study: Study) -> tuple[Self, reading.Reading]:
+    def read(cls, site: SiteFile, study: Study) -> tuple[Self, Reading]:
         """The cohort as far as it could be read, and the faults if there are any."""
-        target = study.target.column
-        ids = (site.patient_id,) if site.patient_id else ()
-        found = reading.read(site, {**study.features, target: study.target}, ids)
-        patients = reading.patients(found, *ids) if ids else None
+        found = reading.read(site, study.columns, filter(None, [site.patient_id]))
+        patients = _patients(found, site.patient_id) if site.patient_id else None
+        if not found.faults:
+            found.faults += sanity.faults(found, site, study)
         columns = dict(found.columns)
-        labels = columns.pop(target)
+        labels = columns.pop(study.target.column)
         known = ~np.isnan(labels)
-        if not known.any() and not found.faults:
-            found.faults.append(Fault("no row has an outcome", column=site.local_name(target)))
         if not known.all():
             columns = {name: values[known] for name, values in columns.items()}
             patients = None if patients is None else patients[known]
-        left_out = len(known) - int(np.count_nonzero(known))
-        cohort = cls(columns, labels[known].astype(np.intp), patients, left_out, found.out_of_range)
-        return cohort, found
+        without_outcome = len(known) - int(np.count_nonzero(known))
+        out_of_range = {name: len(rows) for name, (rows, _) in found.strays.items()}
+        classes = labels[known].astype(np.intp)
+        return cls(columns, classes, patients, without_outcome, out_of_range), found
 
     @classmethod
-    def load(cls, site: SiteFile, study: Study) -> Self:
+    def load(cls, site: SiteFile, study: Study, warn: Callable[[str], None] | None = None) -> Self:
+        """`warn` gets what only the site may hear."""
         cohort, found = cls.read(site, study)
         found.require_sound()
+        if warn:
+            for warning in sanity.warnings(found, site, study):
+                warn(warning.located(found.table.name, "local"))
         del found
         pa.default_memory_pool().release_unused()
         return cohort

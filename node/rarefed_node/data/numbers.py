@@ -1,6 +1,5 @@
 """Cells that hold numbers, with either decimal mark. "1.234" is never guessed at."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -9,17 +8,18 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from rarefed_node.data import codes
-from rarefed_node.data.codes import MISSING, UNREADABLE
-from rarefed_node.data.table import Cells, to_numpy
+from rarefed_node.data.codes import DOUBTFUL, GAPS, UNREADABLE
+from rarefed_node.data.table import Cells, Column, as_text, to_numpy
 from rarefed_node.site_file import Rule
 from rarefed_shared.model.inputs import Values
+from rarefed_shared.study import value_key
 
 LARGEST = 1e12
 _EXACT_FROM = 2.0**17
 
 _OTHER = {".": ",", ",": "."}
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
-_COMMON_GAPS = ("NA", "N/A", "NULL", "?")
+_GROUPERS = "'’ \u00a0\u202f"
 
 
 def _proves_decimal(mark: str) -> str:
@@ -32,15 +32,8 @@ def _proves_decimal(mark: str) -> str:
 
 
 def _any(cells: Cells, pattern: str) -> bool:
-    return any(
-        pc.any(pc.match_substring_regex(part, pattern, ignore_case=True)).as_py()
-        for part in (cells[:200], cells)
-    )
-
-
-def _blank(cells: Cells, spellings: Iterable[str]) -> Cells:
-    found = pc.is_in(cells, pa.array(spellings, pa.string()))
-    return pc.if_else(found, None, cells) if pc.any(found).as_py() else cells
+    parts = (cells[:200], cells[200:]) if len(cells) > 200 else (cells,) * bool(len(cells))
+    return any(pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
 
 
 def compact(values: ArrayLike) -> Values:
@@ -66,77 +59,82 @@ def _floats(cells: Cells) -> Values:
     return compact(to_numpy(cells))
 
 
-class Column:
-    """A column of numbers whose decimal mark may have to be learnt from the rest of the file."""
+def _squeezed(text: str) -> str:
+    return "".join(text.lower().split())
 
-    def __init__(self, cells: Cells, rule: Rule) -> None:
-        self._rule = rule
-        self._plain: Values | None = None
-        kind = cells.type
-        if (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not rule.values:
-            self._plain, self._text = _floats(cells), pa.chunked_array([], pa.string())
+
+def _meanings(column: Column, rule: Rule) -> dict[str, float]:
+    """What the site file, or else a label such as "Unknown", says that a cell means."""
+    meanings = {
+        code: np.nan for code, label in column.labels.items() if value_key(label) in GAPS - DOUBTFUL
+    }
+    own = {
+        key: np.nan if meaning is None or value_key(meaning) in GAPS else _stated_number(meaning)
+        for key, meaning in codes.stated(rule).items()
+    }
+    for code, label in column.labels.items():
+        if value_key(label) in own:
+            meanings[code] = own[value_key(label)]
+    return meanings | own
+
+
+def _stated_number(text: str) -> float:
+    number = codes.as_number(text)
+    return UNREADABLE if number is None else number
+
+
+class Numbers:
+    """A column of numbers whose decimal mark may have to be learnt from the rest of the file.
+
+    Each different text is parsed once. Cells that the source stores as numbers have no mark.
+    """
+
+    def __init__(self, column: Column, rule: Rule) -> None:
+        self._column, self._rule = column, rule
+        self.meanings = _meanings(column, rule) if column.labels or rule.recodes else {}
+        self._text: Cells = ()
+        if column.is_numeric:
             return
-        self._text = codes.as_text(cells)
-        if not rule.values:
-            self._plain = self._try_plain()
-        if self._plain is None:
-            self._text = self._tidy(self._text)
-
-    def _try_plain(self) -> Values | None:
-        """The fast path. A cast that fails is slow, so the first rows are tried alone."""
-        try:
-            sample = self._text[:1000]
-            _floats(blanked := _blank(sample, _COMMON_GAPS))
-            has_gaps = blanked is not sample
-            return _floats(_blank(self._text, _COMMON_GAPS) if has_gaps else self._text)
-        except pa.ArrowInvalid:
-            return None
-
-    def _tidy(self, text: Cells) -> Cells:
+        text = as_text(column.cells)
+        if column.numbers is not None:
+            text = pc.if_else(column.numbers, None, text)
+        encoded = pc.dictionary_encode(text, null_encoding="encode").combine_chunks()
+        self._places, text = to_numpy(encoded.indices), encoded.dictionary.fill_null("")
         text = pc.utf8_lower(pc.utf8_trim(pc.utf8_trim_whitespace(text), '"'))
-        for local, meaning in self._rule.values.items():
-            text = pc.if_else(pc.equal(text, local.lower()), meaning, text)
-        text = _blank(text, [*MISSING, *(code.lower() for code in self._rule.missing)])
-        if _any(text, "[−'’ \u00a0\u202f]"):
+        self._spelled = np.full(len(text), -1)  # each text's place among the meanings
+        if self.meanings:
+            keys = pa.array(map(_squeezed, self.meanings), pa.string())
+            squeezed = pc.replace_substring_regex(text, "[\\s\u00a0\u202f]", "")
+            self._spelled = to_numpy(pc.index_in(squeezed, keys).fill_null(-1))
+        is_gap = to_numpy(pc.is_in(text, pa.array(GAPS))) | (self._spelled >= 0)
+        text = pc.if_else(is_gap, None, text)
+        if _any(text, f"[−{_GROUPERS}]"):
             text = pc.replace_substring(text, "−", "-")
             for _ in range(2):  # matches cannot overlap, so each pass takes every other group
-                text = pc.replace_substring_regex(
-                    text,
-                    "(\\d)['’ \u00a0\u202f](\\d{3})\\b",
-                    r"\1\2",
-                )
-        return text
+                text = pc.replace_substring_regex(text, rf"(\d)[{_GROUPERS}](\d{{3}})\b", r"\1\2")
+        self._text = text
 
     @cached_property
     def marks(self) -> set[str]:
-        """The decimal marks that this column's own values prove."""
-        tried = "." if self._plain is not None else ".,"
-        return {mark for mark in tried if _any(self._text, _proves_decimal(mark))}
-
-    def is_plain(self, dot_may_group: bool) -> bool:
-        """Whether more cells like these can be parsed as floats with no further thought."""
-        no_words = not _any(self._text, "^[n?]")
-        return self._plain is not None and no_words and (not dot_may_group or bool(self.marks))
+        """The decimal marks that this column's own text proves."""
+        return {mark for mark in ".," if _any(self._text, _proves_decimal(mark))}
 
     @property
-    def proves_comma(self) -> bool:
-        return self._plain is None and self.marks == {","}
+    def is_plain(self) -> bool:
+        """Whether more cells like these can be parsed as floats with no further thought."""
+        try:
+            self._column.cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return False
+        return True
 
-    def undecided(self, dot_may_group: bool) -> bool:
+    def is_undecided(self, dot_may_group: bool) -> bool:
         """Whether its values differ a thousandfold between the two readings, with no proof."""
-        doubtful = ("." if dot_may_group else "") + ("," if self._plain is None else "")
-        return bool(
-            doubtful
-            and not self.marks
-            and _any(self._text, rf"^[+-]?[1-9]\d{{0,2}}[{doubtful}]\d{{3}}$")
-        )
+        doubtful = ".," if dot_may_group else ","
+        return not self.marks and _any(self._text, rf"^[+-]?[1-9]\d{{0,2}}[{doubtful}]\d{{3}}$")
 
-    def read(self, mark: str) -> Values:
-        """In the site's own unit. A cell that is no number under this mark is UNREADABLE."""
-        if self._plain is not None and (mark == "." or not len(self._text)):
-            return self._plain
-        text = self._text if self._plain is None else self._tidy(self._text)
-        group = _OTHER[mark]
+    def _parse(self, mark: str) -> Values:
+        text, group = self._text, _OTHER[mark]
         misplaced = pc.match_substring(text, group)
         if pc.any(misplaced).as_py():
             grouped = rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{mark}]\d*)?$"
@@ -146,22 +144,32 @@ class Column:
         text = pc.replace_substring(text, ",", ".") if mark == "," else text
         return _floats(pc.if_else(pc.match_substring_regex(text, _PLAIN), text, "inf"))
 
+    def as_written(self, mark: str) -> Values:
+        """Before the site file's rule. A cell that is no number under this mark is UNREADABLE."""
+        column = self._column
+        if column.is_numeric:
+            return _floats(column.cells)
+        values = self._parse(mark).take(self._places)
+        if column.numbers is None:
+            return values
+        stored = _floats(pc.if_else(column.numbers, column.cells, None))
+        return np.where(column.numbers, stored, values)
 
-def convert(values: Values, rule: Rule) -> Values:
-    """From the site's unit and missing-value codes to the study's."""
-    for code in rule.missing:
-        try:
-            values = np.where(values == compact([float(code.replace(",", "."))]), np.nan, values)
-        except ValueError:
-            continue  # a code in words, which was blanked as text
-    if rule.scale != 1 or rule.offset:
-        values = compact(values.astype(np.float64) * rule.scale + rule.offset)
-    huge = np.abs(values) > LARGEST
-    return np.where(huge, UNREADABLE, values) if huge.any() else values
-
-
-def of_cell(cell: float | bool | str | None, rule: Rule) -> float:
-    """One JSON value in the site's own unit. As text, it has a decimal point."""
-    if isinstance(cell, str):
-        return float(Column(pa.chunked_array([[cell]]), rule).read(".")[0])
-    return np.nan if cell is None else UNREADABLE if isinstance(cell, bool) else cell
+    def read(self, mark: str) -> Values:
+        """In the study's unit. Codes are replaced all at once, so that none is replaced twice."""
+        values, rule = self.as_written(mark), self._rule
+        if self.meanings:
+            written, values = values, values.astype(np.float64)
+            spelled = None if self._column.is_numeric else self._spelled.take(self._places)
+            for place, (key, meaning) in enumerate(self.meanings.items()):
+                if not key:
+                    values[self._column.empty()] = meaning
+                elif spelled is not None:
+                    values[spelled == place] = meaning
+                if (number := codes.as_number(key)) is not None:
+                    values[written == compact([number])] = meaning
+            values = compact(values)
+        if rule.scale != 1 or rule.offset:
+            values = compact(values.astype(np.float64) * rule.scale + rule.offset)
+        huge = np.abs(values) > LARGEST
+        return np.where(huge, UNREADABLE, values) if huge.any() else values

@@ -1,4 +1,4 @@
-"""Faults in a site's data, told at three distances from the patient."""
+"""Faults in a site's data, worded for three audiences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from typing import Literal
 
 from rarefed_shared.errors import InputError, UnavailableError
 
-# "outside": may leave the site. "local": adds counts and line numbers. "values": also quotes
-# cells, and is only for the operator's own `node check`.
+# "outside": may leave the site. "local": adds row numbers, names and remedies. "values":
+# also quotes cells, and is only for the operator's own `node check`.
 Audience = Literal["outside", "local", "values"]
 
 _SHOWN = 5
@@ -15,24 +15,32 @@ _SHOWN = 5
 
 @dataclass(frozen=True)
 class Fault:
+    """`what` may leave the site, so it holds no value, count or row number."""
+
     what: str
     remedy: str = ""
     column: str | None = None
-    lines: Sequence[int] = ()
+    rows: Sequence[int] = ()
     quoted: Sequence[str] = ()
-    near: Sequence[str] = ()  # the source's column names that resemble a missing one
+    detail: str = ""
 
     def tell(self, audience: Audience) -> str:
         text = f'column "{self.column}": {self.what}' if self.column else self.what
-        if len(self.lines) and audience != "outside":
-            shown = ", ".join(str(line) for line in self.lines[:_SHOWN])
-            rest = f" and {len(self.lines) - _SHOWN:,} more" if len(self.lines) > _SHOWN else ""
-            text += f" (row{'s' * (len(self.lines) > 1)} {shown}{rest})"
-        if self.near and audience != "outside":
-            text += f" (the nearest: {', '.join(name[:80] for name in self.near)})"
+        if audience == "outside":
+            return f"{text}."
+        if len(self.rows):
+            shown = ", ".join(str(row) for row in self.rows[:_SHOWN])
+            rest = f" and {len(self.rows) - _SHOWN:,} more" if len(self.rows) > _SHOWN else ""
+            text += f" (row{'s' * (len(self.rows) > 1)} {shown}{rest})"
+        if self.detail:
+            text += f" ({self.detail})"
         if self.quoted and audience == "values":
             text += ", such as " + ", ".join(repr(cell[:200]) for cell in self.quoted[:_SHOWN])
         return f"{text}. {self.remedy}".strip()
+
+    def located(self, source: str, audience: Audience) -> str:
+        name = "its data" if audience == "outside" else source  # a file's name may identify
+        return f"{name}{',' if self.column else ':'} {self.tell(audience)}"
 
 
 class DataError(InputError):
@@ -41,10 +49,7 @@ class DataError(InputError):
         super().__init__(self.tell("local"))
 
     def tell(self, audience: Audience) -> str:
-        name = "its data" if audience == "outside" else self.source  # a file's name may identify
-        return "\n".join(
-            f"{name}{',' if fault.column else ':'} {fault.tell(audience)}" for fault in self.faults
-        )
+        return "\n".join(fault.located(self.source, audience) for fault in self.faults)
 
 
 class NotNowError(UnavailableError):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefed_node.data.cohort import Cohort, Indices, mix, tell_apart
+from rarefed_node.data.cohort import Cohort, mix, tell_apart
+from rarefed_node.data.table import Indices
 from rarefed_shared.recipes import FOLDS
 
 

@@ -9,7 +9,7 @@ function findings(check) {
     check.problems.map((one) => h("p", { class: "alert" }, one)),
     check.warnings.map((one) => h("p", { class: "notice" }, one)),
     check.columns.length > 0 && [
-      h("p", null, `${count(check.rows)} rows (${classes.join(", ")}); ${count(check.without_outcome)} without an outcome.`),
+      h("p", null, `${count(check.rows)} rows (${classes.join(", ")}); ${count(check.without_outcome)} without an outcome; ${count(check.blank_rows)} blank.`),
       table(
         ["Feature", "Read from", "#Gaps", "#Of which out of range"],
         check.columns.map((one) => [one.name, one.source ?? "(absent)", count(one.gaps), count(one.out_of_range)]),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from rarefed_node.data.cohort import Indices
+from rarefed_node.data.table import Indices
 from rarefed_shared.model.network import Floats
 from rarefed_shared.training import Imbalance, Settings
 

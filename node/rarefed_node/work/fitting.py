@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from rarefed_node.data.cohort import Indices
+from rarefed_node.data.table import Indices
 from rarefed_node.work.site import Site
 from rarefed_shared.model import calibration as calibrating
 from rarefed_shared.model.calibration import BIN_LOG_ODDS, Calibration

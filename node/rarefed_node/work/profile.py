@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rarefed_node.data.cohort import Indices
-from rarefed_node.data.reading import span
+from rarefed_node.data import outliers
+from rarefed_node.data.complaints import span
+from rarefed_node.data.table import Indices
 from rarefed_node.work import disclosure
 from rarefed_node.work.site import SAMPLE_ROWS, Site
 from rarefed_shared import sums
@@ -30,9 +31,10 @@ def _moments(site: Site, feature: Feature, values: Values) -> list[Moments]:
 
 def profile(site: Site, terms: sums.Parts) -> None:
     terms["rows"][0] = len(site.split.training)
+    terms["has_class"][:] = site.counts(site.split.training) > 0
     moments, numbers = iter(terms["moments"]), itertools.count()
     for name, feature in site.study.features.items():
-        values = site.cohort.columns[name][site.split.training]
+        values = outliers.tamed(feature, site.cohort.columns[name][site.split.training])
         found = _moments(site, feature, values)
         for one in found:
             next(moments)[:] = one.encode()
@@ -48,7 +50,7 @@ def flags(site: Site, usual: Mapping[str, float]) -> Iterator[str]:
     labels, uniform = site.cohort.labels[rows], []
     nearly = " or nearly so" * (site.min_cell > 1)
     for name, feature in site.study.features.items():
-        values = site.cohort.columns[name][rows]
+        values = outliers.tamed(feature, site.cohort.columns[name][rows])
         if site.cohort.out_of_range.get(name, 0) >= max(site.min_cell, 1):
             yield f'"{name}" has values outside {span(feature)}, which count as missing.'
         found = _moments(site, feature, values)

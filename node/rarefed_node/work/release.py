@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefed_node.data.cohort import Indices
+from rarefed_node.data.table import Indices
 from rarefed_node.work import disclosure
 from rarefed_shared.model.calibration import BIN_LOG_ODDS, Calibration, log_odds, scored_classes
 from rarefed_shared.model.inputs import Values

@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from rarefed_node.data.cohort import Cohort, Indices
+from rarefed_node.data import outliers
+from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import split
+from rarefed_node.data.table import Indices
 from rarefed_node.training.batches import Pool
 from rarefed_node.training.trainer import Trainer
 from rarefed_node.work import disclosure
@@ -69,7 +71,8 @@ class Site:
         """The paper's scaling. It holds single patients' values, so it never leaves the site."""
         scaling = []
         for one in inputs.unscaled(self.study.features):
-            values = one.values(self.cohort.columns[one.feature][self.split.training])
+            column = self.cohort.columns[one.feature][self.split.training]
+            values = one.values(outliers.tamed(self.study.features[one.feature], column))
             seen = values[~np.isnan(values)]
             fit = {"spread": 0.0}
             if len(seen):

@@ -1,5 +1,6 @@
 """From a study's columns to the network's inputs: one-hot categories, filled gaps, scaling."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,10 @@ Columns = Mapping[str, Values]
 
 # Scaled inputs are held within this, so that one mistyped value cannot swamp a model.
 LIMIT = 10.0
+
+# With no range, a number this many spreads from the usual is implausible. Real laboratory values
+# reach 15, and those with a longer tail are judged on their log scale, by LIMIT.
+_IMPLAUSIBLE = 30.0
 
 _BLOCK_ROWS = 8192
 
@@ -57,6 +62,22 @@ def unscaled(features: Mapping[str, Feature]) -> Scaling:
         for name, feature in features.items()
         for level in (range(len(feature.values)) or [None])
     )
+
+
+def plausible(features: Mapping[str, Feature], scaling: Scaling) -> dict[str, tuple[float, float]]:
+    """The lowest and highest value of each number for which a model gives a risk."""
+    limits = {}
+    for one in scaling:
+        feature = features[one.feature]
+        if feature.range:
+            limits[one.feature] = feature.range
+        elif one.knee:  # it follows the feature's plain input
+            high = one.knee * math.sinh(min(one.offset + LIMIT * one.spread, 80))
+            limits[one.feature] = (limits[one.feature][0], max(high, limits[one.feature][1]))
+        elif feature.type == "number" and one.spread and not one.gap:
+            reach = _IMPLAUSIBLE * one.spread
+            limits[one.feature] = (one.offset - reach, one.offset + reach)
+    return limits
 
 
 def encode(columns: Columns, scaling: Scaling) -> Floats:

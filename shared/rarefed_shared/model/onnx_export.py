@@ -1,12 +1,14 @@
 """A model as one ONNX graph, from raw feature values to calibrated risks."""
 
+from functools import partial, reduce
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.file import Model
-from rarefed_shared.model.inputs import LIMIT, Input
+from rarefed_shared.model.inputs import LIMIT, Input, plausible
 from rarefed_shared.model.network import Network
 from rarefed_shared.study import Feature
 
@@ -45,9 +47,18 @@ class _Graph:
             )
         if not feature.range:
             return name
-        low, high = map(self.constant, feature.range)
-        stray = self.add("Or", self.add("Less", name, low), self.add("Greater", name, high))
-        return self.add("Where", stray, self.constant(np.nan), name)
+        return self.add("Where", self.outside(name, feature.range), self.constant(np.nan), name)
+
+    def outside(self, name: str, limits: tuple[float, float]) -> str:
+        low, high = map(self.constant, limits)
+        return self.add("Or", self.add("Less", name, low), self.add("Greater", name, high))
+
+    def implausible(self, name: str, feature: Feature, limits: tuple[float, float]) -> str:
+        """Zero outside a range only means "not measured"."""
+        if not feature.range:
+            return self.outside(name, limits)
+        measured = self.add("Not", self.add("Equal", name, self.constant(0)))
+        return self.add("And", self.outside(name, limits), measured)
 
     def filled(self, one: Input, value: str, gap: str) -> str:
         if one.gap:
@@ -78,6 +89,12 @@ def to_onnx(model: Model, site: str | None = None) -> bytes:
         x = graph.add("Gemm", x, graph.constant(matrix), graph.constant(bias))
     x = graph.add("Mul", x, graph.constant(calibration.slope))
     x = graph.add("Softmax", graph.add("Add", x, graph.constant(calibration.intercepts)), axis=1)
+    empty = reduce(partial(graph.add, "And"), gaps.values())
+    limits = plausible(card.features, scaling)
+    strays = [graph.implausible(name, card.features[name], limits[name]) for name in limits]
+    x = graph.add(
+        "Where", reduce(partial(graph.add, "Or"), strays, empty), graph.constant(np.nan), x
+    )
     shown = [1] if len(card.classes) == 2 else list(range(len(card.classes)))
     graph.add("Gather", x, graph.constant(shown, np.int64), name=_OUTPUT, axis=1)
 

@@ -1,6 +1,6 @@
 """Settings that both ends of the gRPC link must share."""
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 # An idle link is pinged this often and is given as long again to reply, so that a silent link
 # is noticed within twice this time. Both ends' options come from this one figure: a server ejects

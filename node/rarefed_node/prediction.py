@@ -1,0 +1,94 @@
+"""Risks for a table's rows, under one rule for the command, Python and the node's API.
+
+A row gets no risk if it is empty, or if it has a value that the model cannot have learnt from.
+Zero outside a range is the usual way to record "not measured", so it is a gap, as in training.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarefed_node.data import complaints, numbers, reading
+from rarefed_node.data.problems import DataError, Fault
+from rarefed_node.data.reading import Reading
+from rarefed_node.data.table import Indices, Mask, Table
+from rarefed_node.site_file import SiteFile
+from rarefed_shared.model.file import Model
+from rarefed_shared.model.inputs import Columns, plausible
+from rarefed_shared.model.network import Doubles
+
+
+@dataclass(frozen=True)
+class Note:
+    places: Indices  # among the table's rows
+    fault: Fault
+    withholds: bool  # whether these rows get no risk
+
+
+@dataclass(frozen=True)
+class Patients:
+    """A table as a model takes it."""
+
+    table: Table
+    columns: Columns  # each (rows,)
+    scorable: Mask  # (rows,)
+    notes: list[Note]
+
+    def warnings(self) -> list[str]:
+        faults = (*self.table.warnings, *(note.fault for note in self.notes))
+        return [fault.located(self.table.name, "local") for fault in faults]
+
+
+def admit(model: Model, calibrated_at: str | None, table: Table, site: SiteFile) -> Patients:
+    """Refuses a table with a cell that cannot be read, or in which no row can have a risk."""
+    found = reading.interpret(table, site, model.card.features).require_sound()
+    notes = list(_notes(model, calibrated_at, found, site))
+    scorable = np.ones(len(table.rows), bool)
+    for note in notes:
+        scorable[note.places] &= not note.withholds
+    if len(scorable) and not scorable.any():
+        raise DataError(table.name, *(note.fault for note in notes if note.withholds))
+    columns = found.columns
+    if found.count < len(table.rows):
+        columns = {name: values[found.records] for name, values in columns.items()}
+    return Patients(table, columns, scorable, notes)
+
+
+def predict(model: Model, calibrated_at: str | None, patients: Patients) -> tuple[Doubles, Indices]:
+    """Risks as (classes × rows) and labels as (rows,). A row with no risk has NaN and -1."""
+    risks, labels = model.predict(patients.columns, calibrated_at)
+    risks[:, ~patients.scorable], labels[~patients.scorable] = np.nan, -1
+    return risks, labels
+
+
+def _notes(
+    model: Model, calibrated_at: str | None, found: Reading, site: SiteFile
+) -> Iterator[Note]:
+    def note(places: Indices, withholds: bool, what: str, remedy: str, name: str = "") -> Note:
+        local = site.local_name(name) if name else None
+        return Note(
+            places, Fault(what, remedy, local, found.table.rows[places].tolist()), withholds
+        )
+
+    remedy = "Correct it, or leave it empty if it is not known."
+    empty = np.ones(found.count, bool)
+    for name, limits in plausible(model.card.features, model.fit(calibrated_at)[0]).items():
+        feature, (low, high) = model.card.features[name], numbers.compact(limits)
+        if name in found.strays:
+            places, values = found.strays[name]
+            outside = f"outside {complaints.span(feature)}"
+            if len(zeros := places[values == 0]):
+                yield note(zeros, False, f"0 is {outside}, and counts as not measured", "", name)
+            if len(records := found.records[places[values != 0]]):
+                empty[records] = False
+                what = f"a value is {outside}, so there is no risk"
+                yield note(found.rows_of(records), True, what, remedy, name)
+        elif (far := (found.columns[name] < low) | (found.columns[name] > high)).any():
+            what = "a value is far beyond those that the model learnt from, so there is no risk"
+            yield note(found.rows_of(far), True, what, remedy, name)
+    for values in found.columns.values():
+        if not (empty := empty & np.isnan(values)).any():
+            break
+    if (blank := np.append(empty, True)[found.records]).any():
+        yield note(np.flatnonzero(blank), True, "no feature has a value, so there is no risk", "")
