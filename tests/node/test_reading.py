@@ -65,6 +65,7 @@ SAVED = {
     "column numbers": "1,2,3,4,5\n" + CLEAN,
     "labels above": "Age,Cholesterol (mg/dL),Smoker,Seen at,Fell ill\n" + CLEAN,
     "labels below": CLEAN.replace("\n", "\nAge,Cholesterol (mg/dL),Smokes,Clinic,Fell ill\n", 1),
+    "no units below": CLEAN.replace("\n", "\n-,-,,,-\n", 1),
     "units below": CLEAN.replace("\n", "\nyears,mg/dL,,,\n", 1),
     "unquoted notes": each_line(
         lambda n, line: line + "\t" + ["note", '"chest pain', "ok", 'a 2" wound'][n],

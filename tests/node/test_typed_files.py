@@ -1,6 +1,8 @@
 """Parquet, SAS, SPSS and Stata."""
 
+import lzma
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -126,3 +128,12 @@ def test_a_code_that_its_label_contradicts_is_not_guessed(tmp_path):
     ]
     stated = {"smoker": {"missing": ["Not asked"]}, "chol": {"missing": ["Refused"]}}
     np.testing.assert_array_equal(read(path, columns=stated)[1:3], [[200, nan], [1, nan]])
+
+
+def test_sas_labels_come_from_the_catalog_beside_the_data(tmp_path):
+    # Made with ReadStat, as pyreadstat writes no catalogs. Its format SEXF is 1 Male, 2 Female.
+    packed = Path(__file__).with_name("formats.sas7bcat.xz").read_bytes()
+    (tmp_path / "formats.sas7bcat").write_bytes(lzma.decompress(packed))
+    rows, path = pd.DataFrame(ROWS).assign(sex=[1.0, 2.0]), tmp_path / "x.sas7bdat"
+    pyreadstat.write_sas7bdat(rows, path, variable_format={"sex": "SEXF"})
+    assert read(path)[3].tolist() == [1, 0]

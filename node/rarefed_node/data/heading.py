@@ -104,7 +104,8 @@ def _is_patient(row: _Row, width: int) -> bool:
 
 
 def _after_labels(rows: Sequence[_Row], body: int) -> int:
-    """Skips rows of labels or units: words above numbers, with no cell that a patient has."""
+    """Skips rows of labels or units: words above numbers, with no cell that a patient has,
+    or nothing but dashes there."""
     below = rows[body + _MAX_LABEL_ROWS :] or rows[body + 1 :]
     values: dict[int, list[str]] = defaultdict(list)
     for row in below:
@@ -120,7 +121,8 @@ def _after_labels(rows: Sequence[_Row], body: int) -> int:
         words = {place: cell for place, cell in row.items() if cell not in GAPS}
         is_value = (_MEASURED.fullmatch(cell) or cell in values[p] for p, cell in words.items())
         needed = 1 if len(below) >= 10 else 2
-        if len(words) < 2 or len(numeric & words.keys()) < needed or any(is_value):
+        is_labels = len(words) > 1 and len(numeric & words.keys()) >= needed and not any(is_value)
+        if not (is_labels or (set(row.values()) == {"-"} and len(numeric & row.keys()) > 1)):
             break
         body += 1
     return body

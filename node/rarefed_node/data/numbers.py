@@ -93,7 +93,8 @@ class Numbers:
         self._column, self._rule = column, rule
         self.meanings = _meanings(column, rule) if column.labels or rule.recodes else {}
         self._text: Cells = ()
-        if column.is_numeric:
+        self.has_text = not column.is_numeric
+        if not self.has_text:
             return
         text = as_text(column.cells)
         if column.numbers is not None:

@@ -192,8 +192,8 @@ def _decimal_marks(
     reading: Reading, site: SiteFile, parsers: Mapping[str, Numbers]
 ) -> dict[str, str]:
     """Each column's mark: as stated, as its own values prove, or as the source's others do."""
-    if site.decimal:
-        return dict.fromkeys(parsers, site.decimal)
+    if site.decimal or not any(one.has_text for one in parsers.values()):
+        return dict.fromkeys(parsers, site.decimal or ".")
     table = reading.table
     proven = set().union(*(one.marks for one in parsers.values()), "." * table.shows_point)
     marks = {}

@@ -76,6 +76,8 @@ class Column:
 
     def empty(self, padding: str = _SPACES) -> Mask:
         """Which cells hold nothing but these characters."""
+        if self.is_numeric and not self.cells.null_count:
+            return np.zeros(len(self.cells), bool)
         empty = pc.is_null(self.cells)
         if pa.types.is_string(self.cells.type):
             empty = pc.or_kleene(empty, pc.equal(pc.utf8_trim(self.cells, padding), ""))
@@ -83,6 +85,8 @@ class Column:
 
     def distinct(self) -> tuple[list[str], NDArray[np.integer]]:
         """The different texts, with "" for an empty cell, and each row's place among them."""
+        if len(self.cells) == 1:  # one patient's prediction
+            return [as_text(self.cells)[0].as_py() or ""], np.zeros(1, np.intp)
         cells = self.cells if self.is_numeric else as_text(self.cells)
         encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
         texts = [text or "" for text in as_text(encoded.dictionary).to_pylist()]
@@ -158,7 +162,7 @@ def to_numpy(cells: Cells) -> NDArray[Any]:
 
 def as_text(cells: Cells) -> Cells:
     try:
-        return cells.cast(pa.string())
+        return cells if pa.types.is_string(cells.type) else cells.cast(pa.string())
     except pa.ArrowException:  # lists, or bytes that are not text
         return pa.chunked_array([list(map(cell_text, cells.to_pylist()))], pa.string())
 

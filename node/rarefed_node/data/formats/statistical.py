@@ -23,6 +23,7 @@ _READERS: dict[str, tuple[str, Callable[..., Any]]] = {
 SUFFIXES = tuple(_READERS)
 
 _CARD_BYTES = 80  # a transport file is made of records of this length
+_WIDTH = "0123456789."  # what may follow the name of a SAS format
 _MEMBER = b"HEADER RECORD*******MEMB"
 
 
@@ -86,6 +87,9 @@ def _catalog_labels(path: Path, about: Any, encoding: str | None) -> dict[str, d
     catalog = next(filter(Path.is_file, catalogs), None)
     if catalog is None or path.suffix.lower() != ".sas7bdat":
         return {}
-    formats = pyreadstat.read_sas7bcat(catalog, encoding, "dict")[1].value_labels
-    named = {name: one.rstrip("0123456789.") for name, one in about.variable_to_label.items()}
-    return {name: formats[one] for name, one in named.items() if one in formats}
+    stored = pyreadstat.read_sas7bcat(catalog, encoding, "dict")[1].value_labels
+    formats = {name.rstrip(_WIDTH): labels for name, labels in stored.items()}
+    return {
+        column: formats.get(name.rstrip(_WIDTH), {})
+        for column, name in about.variable_to_label.items()
+    }
