@@ -147,7 +147,7 @@ class Study(Document):
 
     @field_serializer("training", mode="wrap")
     def _only_overrides(self, training: Settings, dump: SerializerFunctionWrapHandler) -> Any:
-        values = training.model_dump(mode="json")
+        values = training.model_dump(mode="json", exclude=_unused_later_fields(training))
         return {name: value for name, value in values.items() if name in training.model_fields_set}
 
     @model_validator(mode="after")
@@ -192,5 +192,38 @@ class Study(Document):
         return sites > 1 and self.federation.masking is not False
 
     def digest(self) -> str:
-        """Changes whenever any of the study's content does."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        """Changes whenever any of the study's content does, and in no other case."""
+        content = self.model_dump_json(exclude=_unused_later_fields(self))
+        return hashlib.sha256(content.encode()).hexdigest()
+
+
+# Approvals and runs are stored under a study's digest, so a new field must not change it. These
+# fields, those of 0.1.0, always count, in this order. Any other counts only off its default.
+_ALWAYS_DIGESTED: dict[type[Document], tuple[str, ...]] = {
+    Study: (
+        *("name", "target", "features", "recipe", "training", "federation", "evaluation"),
+        *("test_fraction", "seed"),
+    ),
+    Target: ("column", "classes"),
+    Feature: ("type", "unit", "range", "values"),
+    Federation: ("sites", "min_sites", "deadline_seconds", "masking"),
+    Evaluation: ("local_baseline", "subgroups", "leave_one_site_out"),
+    Threshold: ("sensitivity", "risk"),
+}
+
+
+def _unused_later_fields(part: object) -> dict[str, Any]:
+    """In the form of pydantic's `exclude`."""
+    if isinstance(part, dict):
+        return {key: unused for key, one in part.items() if (unused := _unused_later_fields(one))}
+    if not isinstance(part, Document):
+        return {}
+    fields = type(part).model_fields
+    always = next((names for kind, names in _ALWAYS_DIGESTED.items() if isinstance(part, kind)), ())
+    if isinstance(part, Settings):
+        always = tuple(part.model_fields_set)  # stating a default overrides the recipe
+    return _unused_later_fields({name: getattr(part, name) for name in fields}) | {
+        name: True
+        for name, field in fields.items()
+        if name not in always and getattr(part, name) == field.default
+    }

@@ -4,7 +4,7 @@ import pytest
 
 from rarefed_shared import documents, recipes
 from rarefed_shared.errors import InputError, RarefedError
-from rarefed_shared.study import Study
+from rarefed_shared.study import Feature, Study
 from tests.support import cohorts
 
 BASE = """
@@ -129,3 +129,33 @@ def test_a_mistake_is_told_in_plain_words_with_its_place(lines, message):
     with pytest.raises(InputError) as caught:
         documents.parse(Study, (known + features + lines).encode(), "The study")
     assert message in str(caught.value)
+
+
+PINNED = """
+name: pinned
+target: {column: died, classes: {alive: [0], dead: [1]}}
+features: {age: {type: number, range: [18, 110]}, sex: {type: category, values: [f, m]}}
+training: {rounds: 5, hidden: [8], threshold: {risk: 0.1}}
+"""
+
+
+def test_the_digest_is_that_of_the_first_release_whatever_fields_are_added():
+    released = (
+        "4bbd56f3d6d331540c51c482c7f4201edb28daa1f1afe83215d36928dd8ed0b3"  # as 0.1.0 gave it
+    )
+    study = documents.parse(Study, PINNED.encode(), "x")
+    assert study.digest() == released
+
+    class LaterFeature(Feature):
+        formula: str | None = None
+
+    class LaterStudy(Study):
+        features: dict[str, LaterFeature]
+        goal: str = "train"
+
+    def later(text):
+        return documents.parse(LaterStudy, text.encode(), "x").digest()
+
+    assert later(PINNED) == later(PINNED + "goal: train") == released
+    changed = (PINNED + "goal: describe", PINNED.replace("number,", "number, formula: x,"))
+    assert len({released, *map(later, changed), later(PINNED.replace("rounds: 5, ", ""))}) == 4
