@@ -13,7 +13,7 @@ from rarefed_aggregator.links import Link, Message
 from rarefed_aggregator.monitoring import Monitoring
 from rarefed_aggregator.run import commands, plan, results
 from rarefed_aggregator.run.state import Change, Run
-from rarefed_aggregator.store.runs import Deed, RunStore, Stored
+from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared import views
 from rarefed_shared.errors import (
@@ -97,7 +97,7 @@ class Coordinator:
         driver = self.drivers.get(run_id)
         if not (driver and driver.machine and driver.run.includes(site)):
             return pb.AggregatorFrame(withdrawal=pb.Withdrawal(run_id=run_id)), {}
-        if site not in driver.machine.owing:
+        if site not in driver.machine.awaited:
             return None
         task, tensors = driver.machine.task(site)
         return pb.AggregatorFrame(task=task), tensors
@@ -144,7 +144,7 @@ class Coordinator:
             )
             if invited:
                 change.warn(f"Not in this run, as they have not joined: {', '.join(invited)}.")
-            await self._activate(change, {}, Deed(actor, "start run"), key)
+            await self._activate(change, {}, AuditedAction(actor, "start run"), key)
             return change.run, True
 
     async def roster(self, named: tuple[str, ...] | None) -> tuple[list[str], list[str]]:
@@ -166,27 +166,27 @@ class Coordinator:
             )
         return list(named), []
 
-    async def command(self, run_id: str, command: Command, deed: Deed) -> Run:
+    async def command(self, run_id: str, command: Command, audited: AuditedAction) -> Run:
         async with self._turn:
             driver = self.drivers.get(run_id)
-            if driver and (run := await driver.command(command, deed)):
+            if driver and (run := await driver.command(command, audited)):
                 return run
             stored = await asyncio.to_thread(self.store.load, run_id)
             change = command(stored.run, stored.checkpoint)
-            await self._activate(change, stored.checkpoint, deed, None)
+            await self._activate(change, stored.checkpoint, audited, None)
             return change.run
 
     async def _activate(
-        self, change: Change, checkpoint: Tensors, deed: Deed, key: str | None
+        self, change: Change, checkpoint: Tensors, audited: AuditedAction, key: str | None
     ) -> None:
         if change.run.status == "active" and len(self.drivers) >= MAX_ACTIVE_RUNS:
             raise ConflictError(f"{MAX_ACTIVE_RUNS} runs are active. Cancel one, or wait.")
         try:
-            await asyncio.to_thread(self.store.commit, change, deed, key)
+            await asyncio.to_thread(self.store.commit, change, audited, key)
         except UnavailableError:
             self._tasks.create_task(self._look_again())
             raise
-        log.info("run command", run=change.run.id, action=deed.action, actor=deed.actor)
+        log.info("run command", run=change.run.id, action=audited.action, actor=audited.actor)
         if change.run.status == "active":
             self._launch(Stored(change.run, checkpoint, None))
 

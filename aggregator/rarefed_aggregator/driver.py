@@ -10,7 +10,7 @@ from rarefed_aggregator.links import Link
 from rarefed_aggregator.monitoring import Monitoring
 from rarefed_aggregator.run.machine import Machine
 from rarefed_aggregator.run.state import Change, Run
-from rarefed_aggregator.store.runs import Deed, RunStore, Stored
+from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_shared import views
 from rarefed_shared.errors import NotFoundError, UnavailableError
 from rarefed_shared.wire.frames import Tensors
@@ -37,10 +37,12 @@ class Driver:
         self.changed = asyncio.Event()  # set and replaced whenever there is news for followers
         self._wake = asyncio.Event()
         self._turn = asyncio.Lock()
-        self._stub: str | None = None
+        self._request_id: str | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._opened = time.monotonic()
-        self._doubt = False  # whether a commit that reported failure may have gone through
+        self._commit_uncertain = (
+            False  # whether a commit that reported failure may have gone through
+        )
         self._adopt(stored.run, Machine(*stored))
 
     def wake(self) -> None:
@@ -73,20 +75,20 @@ class Driver:
             if self._deadline:
                 self._deadline.cancel()
 
-    async def command(self, command: Command, deed: Deed) -> Run | None:
+    async def command(self, command: Command, audited: AuditedAction) -> Run | None:
         """Returns None if the run stopped before the command's turn came."""
         async with self._turn:
             try:
-                await self._resolve_doubt()
+                await self._reload_if_uncertain()
                 if self.machine is None:
                     return None
-                await self._commit(command(self.run, self.machine.checkpoint), deed)
+                await self._commit(command(self.run, self.machine.checkpoint), audited)
                 return self.run
             finally:
                 self.wake()
 
     async def _settle(self) -> None:
-        await self._resolve_doubt()
+        await self._reload_if_uncertain()
         while self.machine and (change := self.machine.change()):
             before = self.run
             await self._commit(change, None)
@@ -96,35 +98,35 @@ class Driver:
                 self._monitoring.step_seconds.labels(before.step.kind).observe(seconds)
         self._dispatch()
 
-    async def _commit(self, change: Change, deed: Deed | None) -> None:
+    async def _commit(self, change: Change, audited: AuditedAction | None) -> None:
         machine = self.machine
         assert machine
         # The change was made from the answers so far. One that came during the commit would be
         # added to a sum that is being stored, or be lost with the old machine.
-        machine.frozen = self._doubt = True
-        await asyncio.to_thread(self._store.commit, change, deed)
-        self._doubt = False
+        machine.frozen = self._commit_uncertain = True
+        await asyncio.to_thread(self._store.commit, change, audited)
+        self._commit_uncertain = False
         for event in change.events:
             if event.type in ("state", "site"):
                 log.info("run " + event.type, run=self.run.id, message=event.message)
         self.recent = (self.recent + change.events)[-_RECENT_EVENTS:]
         self._adopt(change.run, machine.after(change))
 
-    async def _resolve_doubt(self) -> None:
+    async def _reload_if_uncertain(self) -> None:
         """Goes on from whatever the database holds. Sites answer again from their caches."""
-        if not self._doubt:
+        if not self._commit_uncertain:
             return
         try:
             stored = await asyncio.to_thread(self._store.load, self.run.id)
         except NotFoundError:
             stored = Stored(self.run.model_copy(update={"status": "cancelled"}), {}, None)
-        self._doubt, self.recent = False, []
+        self._commit_uncertain, self.recent = False, []
         if (
             self.machine
             and stored.run.commits == self.run.commits
             and stored.run.status == "active"
         ):
-            self.machine.frozen, self._stub = False, None
+            self.machine.frozen, self._request_id = False, None
             self._dispatch()
         else:
             self._adopt(stored.run, Machine(*stored) if stored.run.status == "active" else None)
@@ -144,20 +146,22 @@ class Driver:
 
     def _dispatch(self) -> None:
         machine = self.machine
-        if machine is None or machine.stub == self._stub:
+        if machine is None or machine.request_id == self._request_id:
             return
-        self._stub = machine.stub
-        for site in machine.owing:
+        self._request_id = machine.request_id
+        for site in machine.awaited:
             if link := self._links.get(site):
                 link.nudge(self.run.id)
         if self._deadline:
             self._deadline.cancel()
         seconds = self.run.study.federation.deadline_seconds
-        self._deadline = asyncio.get_running_loop().call_later(seconds, self._expire, machine.stub)
+        self._deadline = asyncio.get_running_loop().call_later(
+            seconds, self._expire, machine.request_id
+        )
 
-    def _expire(self, stub: str) -> None:
+    def _expire(self, request_id: str) -> None:
         if self.machine:
-            self.machine.expire(stub)
+            self.machine.expire(request_id)
             self.wake()
             self.announce()
 
@@ -167,7 +171,7 @@ class Driver:
         if machine is None:
             return {}
         waiting = {}
-        for site in sorted(machine.owing | set(self.run.absent if machine.blocked else ())):
+        for site in sorted(machine.awaited | set(self.run.absent if machine.blocked else ())):
             if site not in self._links:
                 waiting[site] = "not connected"
             elif site in self.holds:

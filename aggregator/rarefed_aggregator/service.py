@@ -16,7 +16,7 @@ from rarefed_aggregator.access.authority import Authority
 from rarefed_aggregator.access.sites import Sites
 from rarefed_aggregator.access.tokens import Tokens
 from rarefed_aggregator.api.app import create_app
-from rarefed_aggregator.api.context import Leading, Seat
+from rarefed_aggregator.api.context import Leading, Service
 from rarefed_aggregator.coordinator import Coordinator
 from rarefed_aggregator.store.database import Database, default_url
 from rarefed_aggregator.store.leadership import leading, sole_user
@@ -72,25 +72,25 @@ def _secret(options: Options) -> str:
 
 
 @contextlib.asynccontextmanager
-async def running(options: Options) -> AsyncIterator[tuple[Seat, asyncio.Task[None]]]:
-    """Starts the aggregator. Yields its seat, and a task that ends only in a fatal error."""
+async def running(options: Options) -> AsyncIterator[tuple[Service, asyncio.Task[None]]]:
+    """Starts the aggregator. Yields the service, and a task that ends only in a fatal error."""
     for name, value in (("SECRET", options.secret), ("ADMIN_TOKEN", options.admin_token)):
         if value is not None and len(value) < _MIN_SECRET:
             raise InputError(f"RAREFED_{name} needs at least {_MIN_SECRET} characters.")
     public = [_split(host) for host in options.public_hosts or (_LOOPBACK,)]
     options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database, seat = Database(options.database or default_url(options.state)), Seat()
+    database, service = Database(options.database or default_url(options.state)), Service()
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(database.engine.dispose)
         stack.enter_context(sole_user(database))
         listener = stack.enter_context(http.listen(options.http))
         gateway.check_port(options.bind_host, options.grpc_port)
-        seat.url = await stack.enter_async_context(
-            http.serving(create_app(seat), listener, options.http, options.state)
+        service.url = await stack.enter_async_context(
+            http.serving(create_app(service), listener, options.http, options.state)
         )
-        task = asyncio.create_task(_keep_leading(options, public, database, seat))
+        task = asyncio.create_task(_keep_leading(options, public, database, service))
         try:
-            yield seat, task
+            yield service, task
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
@@ -102,16 +102,16 @@ async def serve(options: Options) -> None:
 
 
 async def _keep_leading(
-    options: Options, public: list[tuple[str, int | None]], database: Database, seat: Seat
+    options: Options, public: list[tuple[str, int | None]], database: Database, service: Service
 ) -> None:
     while True:
         try:
-            seat.why_not = "This aggregator is standing by: another leads the database."
+            service.why_not = "This aggregator is standing by: another leads the database."
             async with leading(database) as lost, asyncio.TaskGroup() as tasks:
-                await _lead(options, public, database, seat, tasks, lost)
+                await _lead(options, public, database, service, tasks, lost)
         except* UnavailableError as group:
-            seat.why_not = str(group.exceptions[0])
-            log.warning("not leading", cause=seat.why_not)
+            service.why_not = str(group.exceptions[0])
+            log.warning("not leading", cause=service.why_not)
         except* RarefedError as group:
             raise group.exceptions[0] from None
         await asyncio.sleep(1)
@@ -121,7 +121,7 @@ async def _lead(
     options: Options,
     public: list[tuple[str, int | None]],
     database: Database,
-    seat: Seat,
+    service: Service,
     tasks: asyncio.TaskGroup,
     lost: Callable[[], Awaitable[object]],
 ) -> None:
@@ -129,7 +129,7 @@ async def _lead(
     tokens = Tokens(database)
     await asyncio.to_thread(tokens.ensure_admin, options.state / "admin.token", options.admin_token)
     sites = Sites(database, authority, options.certificate_lifetime)
-    coordinator = Coordinator(RunStore(database), sites, seat.monitoring, tasks)
+    coordinator = Coordinator(RunStore(database), sites, service.monitoring, tasks)
     await coordinator.resume_runs()
     names = list(dict.fromkeys([*(host for host, _ in public), "localhost", _LOOPBACK]))
     async with gateway.serving(
@@ -141,9 +141,9 @@ async def _lead(
         coordinator,
     ) as port:
         addresses = tuple(_join(host, stated or port) for host, stated in public)
-        seat.take(Leading(coordinator, sites, tokens, addresses))
-        log.info("aggregator ready", http=seat.url, grpc=list(addresses))
+        service.lead(Leading(coordinator, sites, tokens, addresses))
+        log.info("aggregator ready", http=service.url, grpc=list(addresses))
         try:
             await lost()
         finally:
-            seat.leave()
+            service.stand_down()

@@ -11,10 +11,10 @@ from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from rarefed_node import views
 from rarefed_node.control import ledger
 from rarefed_node.control.check import check
-from rarefed_node.desk import Desk
-from rarefed_node.home import Home
 from rarefed_node.link.identity import expiry
 from rarefed_node.link.uplink import Uplink
+from rarefed_node.state import NodeState
+from rarefed_node.task_queue import TaskQueue
 from rarefed_shared import documents
 from rarefed_shared.errors import InputError, UnauthorizedError
 from rarefed_shared.service import http
@@ -33,23 +33,25 @@ Id = Annotated[str, Path(alias="id", pattern=r"^[0-9a-f]{1,64}$")]
 
 
 def create_app(
-    home: Home, desk: Desk, uplink: Uplink, not_ready: Callable[[], str | None]
+    state: NodeState, task_queue: TaskQueue, uplink: Uplink, not_ready: Callable[[], str | None]
 ) -> FastAPI:
     async def authorized(token: http.BearerToken) -> None:
-        if not secrets.compare_digest(token.encode(), home.token.encode()):
+        if not secrets.compare_digest(token.encode(), state.token.encode()):
             raise UnauthorizedError("The token is not this node's. It is in node.token.")
 
     app = http.create_app("Rarefed node", _DESCRIPTION, MAX_BODY, not_ready)
     router = APIRouter(dependencies=[Depends(authorized)], responses=http.PROBLEMS)
-    _add_control(router, home, desk, uplink)
-    _add_studies(router, home, desk)
-    _add_models(router, home)
+    _add_control(router, state, task_queue, uplink)
+    _add_studies(router, state, task_queue)
+    _add_models(router, state)
     app.include_router(router)
     add_page(app, "rarefed_node", {"studies": "Studies", "check": "Data check", "ledger": "Ledger"})
     return app
 
 
-def _add_control(router: APIRouter, home: Home, desk: Desk, uplink: Uplink) -> None:
+def _add_control(
+    router: APIRouter, state: NodeState, task_queue: TaskQueue, uplink: Uplink
+) -> None:
     @router.get("/v1/status", tags=["node"])
     async def status() -> views.Status:
         """The link, and the work in hand."""
@@ -58,24 +60,24 @@ def _add_control(router: APIRouter, home: Home, desk: Desk, uplink: Uplink) -> N
             site=identity and identity.site,
             connected=uplink.connected,
             link=uplink.state,
-            paused=await asyncio.to_thread(lambda: home.approvals.paused),
-            device=home.site_file().device,
+            paused=await asyncio.to_thread(lambda: state.approvals.paused),
+            device=state.site_file().device,
             certificate_expires_at=identity and expiry(identity),
-            work=desk.work(),
+            work=task_queue.work(),
         )
 
     @router.post("/v1/pause", tags=["node"])
     async def pause() -> views.Status:
         """Stops work and sends no more results, also after a restart. Runs wait for the site."""
-        await asyncio.to_thread(home.approvals.pause, True)
-        desk.interrupt()
+        await asyncio.to_thread(state.approvals.pause, True)
+        task_queue.interrupt()
         return await status()
 
     @router.post("/v1/resume", tags=["node"])
     async def resume() -> views.Status:
         """Goes on after a pause."""
-        await asyncio.to_thread(home.approvals.pause, False)
-        desk.reconsider()
+        await asyncio.to_thread(state.approvals.pause, False)
+        task_queue.reconsider()
         return await status()
 
     @router.get("/v1/ledger", tags=["node"])
@@ -83,63 +85,63 @@ def _add_control(router: APIRouter, home: Home, desk: Desk, uplink: Uplink) -> N
         page: Page, run_id: Annotated[str | None, Query(pattern=r"^\w+$")] = None
     ) -> list[views.LedgerEntry]:
         """Everything that the node has sent, newest first."""
-        with home.store.transaction() as db:
+        with state.store.transaction() as db:
             entries = ledger.newest(db, run_id, page.cursor, page.to_fetch)
         return list(page.of(entries, lambda entry: entry.id))
 
     @router.get("/metrics", tags=["probes"], response_class=Response)
     def metrics() -> Response:
         """Prometheus metrics."""
-        return http.metrics_response(home.monitoring.registry)
+        return http.metrics_response(state.monitoring.registry)
 
 
-def _add_studies(router: APIRouter, home: Home, desk: Desk) -> None:
+def _add_studies(router: APIRouter, state: NodeState, task_queue: TaskQueue) -> None:
     @router.get("/v1/studies", tags=["studies"])
     def list_studies(page: Page) -> list[views.AskedStudy]:
         """The studies that the site has been asked to run, newest first."""
-        found = page.of(home.approvals.newest(page.cursor, page.to_fetch), lambda one: one[0])
+        found = page.of(state.approvals.newest(page.cursor, page.to_fetch), lambda one: one[0])
         return [study for _, study in found]
 
     @router.post("/v1/studies/{id}/approve", tags=["studies"])
     async def approve(study_id: Id, approval: views.Approval | None = None) -> views.AskedStudy:
         """Approves this exact study, for a number of rounds."""
         given = approval or views.Approval()
-        study = await asyncio.to_thread(home.approvals.approve, study_id, given)
-        desk.reconsider()
+        study = await asyncio.to_thread(state.approvals.approve, study_id, given)
+        task_queue.reconsider()
         return study
 
     @router.post("/v1/studies/{id}/reject", tags=["studies"])
     async def reject(study_id: Id, rejection: views.Rejection) -> views.AskedStudy:
         """Refuses the study, also if it was approved before. The coordinator sees the reason."""
-        study = await asyncio.to_thread(home.approvals.reject, study_id, rejection.reason)
-        desk.interrupt()
-        desk.reconsider()
+        study = await asyncio.to_thread(state.approvals.reject, study_id, rejection.reason)
+        task_queue.interrupt()
+        task_queue.reconsider()
         return study
 
     @router.get("/v1/studies/{id}/check", tags=["studies"])
     def check_asked_study(study_id: Id) -> views.Check:
         """The site's data against a study that it has been asked to run."""
-        return check(home.site_file(), home.approvals.get(study_id).study, "local")
+        return check(state.site_file(), state.approvals.get(study_id).study, "local")
 
     @router.post("/v1/check", tags=["studies"], openapi_extra=http.STUDY_BODY)
     async def check_study(request: Request) -> views.Check:
         """The site's data against the study in the body, which is YAML or JSON."""
         body = await request.body()
         return await asyncio.to_thread(
-            lambda: check(home.site_file(), documents.parse(Study, body, "The study"), "local")
+            lambda: check(state.site_file(), documents.parse(Study, body, "The study"), "local")
         )
 
 
-def _add_models(router: APIRouter, home: Home) -> None:
+def _add_models(router: APIRouter, state: NodeState) -> None:
     @router.get("/v1/models", tags=["models"])
     def list_models() -> list[views.ReceivedModel]:
         """The finished models that the node holds, newest first."""
-        return home.models.listed()
+        return state.models.listed()
 
     @router.get("/v1/models/{id}", tags=["models"], response_class=Response, responses=http.ZIP)
     def get_model(run_id: Id) -> Response:
         """A run's model with this site's own scaling and calibration."""
-        return Response(home.models.file(run_id).read_bytes(), media_type="application/zip")
+        return Response(state.models.file(run_id).read_bytes(), media_type="application/zip")
 
     @router.post("/v1/predict", tags=["models"])
     async def predict(request: views.PredictRequest) -> views.Predictions:
@@ -147,5 +149,5 @@ def _add_models(router: APIRouter, home: Home) -> None:
         if (request.patient is None) == (request.patients is None):
             raise InputError("Send either `patient` or `patients`.")
         patients = (request.patients or []) if request.patient is None else [request.patient]
-        score = partial(home.models.predict, request.run_id, home.site_file(), patients)
+        score = partial(state.models.predict, request.run_id, state.site_file(), patients)
         return score() if len(patients) <= _INLINE_PATIENTS else await asyncio.to_thread(score)

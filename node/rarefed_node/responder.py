@@ -15,9 +15,9 @@ from pydantic import ValidationError
 from rarefed_node.control import ledger, limits
 from rarefed_node.control.releases import Releases
 from rarefed_node.data.problems import DataError, NotNowError
-from rarefed_node.home import Home
 from rarefed_node.link import masker
 from rarefed_node.link.identity import Identity
+from rarefed_node.state import NodeState
 from rarefed_node.training.trainer import StoppedError
 from rarefed_node.work.answer import Answer, answer
 from rarefed_node.work.site import Site
@@ -64,16 +64,16 @@ def parse(content: str) -> Brief:
 class Responder:
     """Used from one thread. `stop` interrupts the work in progress."""
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, state: NodeState) -> None:
+        self._state = state
         self.stop = threading.Event()
-        self._releases = Releases(home.store, home.state / "snapshots", self.stop)
+        self._releases = Releases(state.store, state.folder / "snapshots", self.stop)
         self._runs: dict[str, _OpenRun] = {}
 
     def keep_only(self, run_ids: set[str]) -> None:
         self._runs = {run_id: run for run_id, run in self._runs.items() if run_id in run_ids}
         try:
-            with self._home.store.transaction() as db:
+            with self._state.store.transaction() as db:
                 masker.forget(db, run_ids)
         except UnavailableError as error:
             log.warning("could not erase masking keys yet", cause=str(error))
@@ -99,14 +99,14 @@ class Responder:
             return Reply(pb.NodeFrame(hold=hold), {}, retry=True)
 
     def _respond(self, identity: Identity, task: pb.Task, models: Tensors) -> Reply:
-        brief, home = parse(task.brief), self._home
+        brief, state = parse(task.brief), self._state
         if brief.run_id != task.ticket.run_id:
             raise ForbiddenError("the task's brief is for another run.")
         run = self._runs.get(brief.run_id)
         digest = run.digest if run and run.site.study == brief.study else brief.study.digest()
-        file = home.site_file()
+        file = state.site_file()
         limits.refuse(limits.against_brief(file.policy, identity.site, brief))
-        if reason := home.approvals.hold(brief, digest, file.policy.approval == "auto"):
+        if reason := state.approvals.hold(brief, digest, file.policy.approval == "auto"):
             return self._hold(task, reason)
         if run is None or run.digest != digest or run.site.min_cell != file.policy.min_cell:
             site, pinned = self._releases.open(file, identity.site, brief.run_id, brief.study)
@@ -122,11 +122,11 @@ class Responder:
             weights.update(models[name].data)
         if phase not in _KINDS:
             done = self._work(run, brief, task.brief, models, weights.digest())
-            if reason := home.approvals.hold(brief, digest, False):  # paused in the meantime
+            if reason := state.approvals.hold(brief, digest, False):  # paused in the meantime
                 return self._hold(task, reason)
             frame.answer.report, tensors = done.report.model_dump_json(), {sums.TERMS: done.terms}
 
-        with home.store.transaction() as db:
+        with state.store.transaction() as db:
             if phase:
                 masks = masker.Masker(db, identity, brief, task.masking.peers)
                 reply = frame.answer.masking
@@ -149,15 +149,15 @@ class Responder:
     ) -> Answer:
         if run.latest and run.latest[:2] == (content, weights):
             return run.latest[2]
-        limits.refuse(limits.against_work(self._home.site_file().policy, run.site, brief, models))
+        limits.refuse(limits.against_work(self._state.site_file().policy, run.site, brief, models))
         if not run.pinned:
             self._releases.pin(brief.run_id, run.site)
             run.pinned = True
         run.latest = None
-        with self._home.monitoring.step_seconds.labels(brief.step.kind).time():
+        with self._state.monitoring.step_seconds.labels(brief.step.kind).time():
             done = answer(run.site, brief, models)
         if done.model:
-            self._home.models.keep(done.model)
+            self._state.models.keep(done.model)
         run.latest = content, weights, done
         return done
 
@@ -174,7 +174,7 @@ class Responder:
             reason = f"its node met an internal error ({type(error).__name__}). See its log."
             log.error("internal error", exc_info=error)
         log.warning("task refused", run=task.ticket.run_id, reason=reason)
-        self._home.monitoring.refused.inc()
+        self._state.monitoring.refused.inc()
         self._runs.pop(task.ticket.run_id, None)  # so that a corrected source is read afresh
         remedy = error.remedy if isinstance(error, masker.RedoError) else pb.REMEDY_UNSPECIFIED
         refusal = pb.Refusal(ticket=task.ticket, reason=reason[:4000], remedy=remedy)
@@ -186,7 +186,7 @@ class Responder:
         run_id = getattr(frame, frame.WhichOneof("subject") or "").ticket.run_id
         head = memoryview(frame.SerializeToString(deterministic=True))
         content = [head, *(tensor.data for tensor in reply.tensors.values())]
-        with self._home.store.transaction() as db:
+        with self._state.store.transaction() as db:
             size = ledger.record(db, run_id, kind, content, figures or "{}", masked)
-        self._home.monitoring.sent_bytes.inc(size)
+        self._state.monitoring.sent_bytes.inc(size)
         return reply

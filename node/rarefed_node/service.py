@@ -10,10 +10,10 @@ import structlog
 
 from rarefed_node import site_file
 from rarefed_node.api import create_app
-from rarefed_node.desk import Desk
-from rarefed_node.home import Home
 from rarefed_node.link.uplink import Uplink
 from rarefed_node.responder import Responder
+from rarefed_node.state import NodeState
+from rarefed_node.task_queue import TaskQueue
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared.errors import InputError, RarefedError
 from rarefed_shared.model.file import Card
@@ -45,23 +45,25 @@ async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
     options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(exclusive(options.state / "node.lock", "node"))
-        home = Home(options.site_file, options.state)
-        stack.callback(home.store.close)
-        desk = Desk(Responder(home))
-        uplink = Uplink(home, desk, options.addresses, options.proxy)
+        state = NodeState(options.site_file, options.state)
+        stack.callback(state.store.close)
+        task_queue = TaskQueue(Responder(state))
+        uplink = Uplink(state, task_queue, options.addresses, options.proxy)
         if not (uplink.identity or options.join):
             raise InputError("This node has not joined yet. Give its invitation with --join TOKEN.")
         invitation = None if uplink.identity else Invitation.from_token(options.join or "")
         ready = asyncio.Event()
         if options.http:
             starting = "The node is enrolling or compiling its engine."
-            app = create_app(home, desk, uplink, lambda: None if ready.is_set() else starting)
+            app = create_app(
+                state, task_queue, uplink, lambda: None if ready.is_set() else starting
+            )
             listener = stack.enter_context(http.listen(options.http))
             url = await stack.enter_async_context(
                 http.serving(app, listener, options.http, options.state)
             )
             log.info("node listening", http=url)
-        task = asyncio.create_task(_work(home, desk, uplink, invitation, ready))
+        task = asyncio.create_task(_work(state, task_queue, uplink, invitation, ready))
         try:
             yield task
         finally:
@@ -70,17 +72,21 @@ async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
 
 
 async def _work(
-    home: Home, desk: Desk, uplink: Uplink, invitation: Invitation | None, ready: asyncio.Event
+    state: NodeState,
+    task_queue: TaskQueue,
+    uplink: Uplink,
+    invitation: Invitation | None,
+    ready: asyncio.Event,
 ) -> None:
     if invitation:
         await uplink.enrol(invitation)
-    await asyncio.to_thread(Trainer(home.site_file().device).warm_up)
+    await asyncio.to_thread(Trainer(state.site_file().device).warm_up)
     for model in (Brief, Report, Card):  # or the first run would wait for their schemas
         model.model_rebuild()
     ready.set()
     try:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(desk.serve(uplink.enrolled))
+            tasks.create_task(task_queue.serve(uplink.enrolled))
             tasks.create_task(uplink.attend())
             tasks.create_task(uplink.renew())
     except* RarefedError as group:

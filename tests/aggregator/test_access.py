@@ -88,7 +88,7 @@ def test_an_expired_invitation_is_refused(stack, tmp_path):
 def test_only_a_current_certificate_of_this_federation_gets_in(stack):
     stack.federation(sizes={"north": 100, "south": 100})
     stack.stop("north")
-    identity, ours = identity_of(stack), stack.seat.leading.sites._authority
+    identity, ours = identity_of(stack), stack.service.leading.sites._authority
     assert attend(reissued(identity, Authority.create())) == Code.UNAVAILABLE
     assert attend(reissued(identity, ours, timedelta(minutes=-1))) == Code.UNAVAILABLE
     assert attend(reissued(identity, ours, site="south")) == Code.PERMISSION_DENIED
@@ -111,7 +111,7 @@ def test_a_site_cannot_touch_a_run_that_it_is_not_in(stack):
     client.invite("away")
     run = client.start(cohorts.quick(federation={"sites": ["away"]}))
     ticket = pb.Ticket(
-        run_id=run.id, stub=stack.seat.leading.coordinator.drivers[run.id].machine.stub
+        run_id=run.id, stub=stack.service.leading.coordinator.drivers[run.id].machine.stub
     )
 
     async def meddle(stub):
@@ -128,11 +128,11 @@ def test_a_site_cannot_touch_a_run_that_it_is_not_in(stack):
 
 def test_revoking_cuts_one_stream_at_once_and_disturbs_no_other(stack):
     client = stack.federation()
-    others = dict(stack.seat.leading.coordinator.links)
+    others = dict(stack.service.leading.coordinator.links)
     client.revoke("west")
     until(lambda: "revoked" in stack.nodes["west"].status().link, 5)
     assert attend(identity_of(stack, "west")) == Code.PERMISSION_DENIED
-    assert stack.seat.leading.coordinator.links.items() < others.items()
+    assert stack.service.leading.coordinator.links.items() < others.items()
     assert list(stack.finish(cohorts.quick()).sites) == ["north", "south"]
 
 

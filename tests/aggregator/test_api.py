@@ -201,7 +201,7 @@ def test_the_last_admin_token_cannot_be_revoked(stack):
 def test_a_commit_that_fails_pauses_the_run_and_loses_nothing(stack, monkeypatch):
     client = stack.federation()
     undisturbed = stack.finish(cohorts.quick({"rounds": 6}))
-    store = stack.seat.leading.coordinator.store
+    store = stack.service.leading.coordinator.store
     commit, calls = store.commit, iter(range(10**6))
 
     def unreliable(*arguments):

@@ -118,7 +118,7 @@ def test_with_sites_to_spare_a_run_goes_on_without_the_one_at_fault(world):
 def test_by_default_a_deadline_drops_nobody(world):
     begin(world).advance(in_round(2))
     world.phase(silent=["west"])
-    assert (world.machine.blocked, world.machine.owing, world.run.round) == (True, {"west"}, 1)
+    assert (world.machine.blocked, world.machine.awaited, world.run.round) == (True, {"west"}, 1)
     world.command(commands.drop(world.run, "west"))
     assert world.advance().left_out == {"west": "dropped by an operator"}
 

@@ -14,7 +14,7 @@ from rarefed_aggregator.access.tokens import Tokens
 from rarefed_aggregator.run import commands
 from rarefed_aggregator.store import tables
 from rarefed_aggregator.store.database import Database, DeposedError, record
-from rarefed_aggregator.store.runs import Deed, RunStore
+from rarefed_aggregator.store.runs import AuditedAction, RunStore
 from rarefed_shared.errors import InputError, NotFoundError, UnavailableError
 from tests.support import cohorts
 from tests.support.world import World
@@ -77,14 +77,16 @@ def test_a_repeated_or_stale_commit_writes_nothing(database, changes):
     store.commit(changes[1])
     for change in (changes[1], changes[3]):
         with pytest.raises(UnavailableError, match="changed in the meantime"):
-            store.commit(change, Deed("someone", "stale"))
+            store.commit(change, AuditedAction("someone", "stale"))
     assert (store.get(changes[0].run.id).commits, count(database, tables.audit)) == (1, 0)
 
 
 def test_a_failure_late_in_a_commit_undoes_all_of_it(database, changes):
     store = RunStore(database)
     with pytest.raises(sa.exc.IntegrityError):
-        store.commit(changes[0], Deed(None, "the audit entry comes last, and needs an actor"))
+        store.commit(
+            changes[0], AuditedAction(None, "the audit entry comes last, and needs an actor")
+        )
     assert count(database, tables.runs) == count(database, tables.events) == 0
 
 

@@ -25,7 +25,7 @@ def _data(name):
 def _figures(by_site, cohorts):
     """Within-site AUROC weighted by rows, and the mean over sites of macro-F1 and Brier."""
     known = {site: one for site, one in by_site.items() if one.auroc is not None}
-    weights = [len(cohorts[site].labels) for site in known]
+    weights = [len(cohorts[site].outcomes) for site in known]
     area = np.average([one.auroc for one in known.values()], weights=weights)
     return area, *np.mean([(one.macro_f1, one.brier) for one in known.values()], axis=0)
 

@@ -33,7 +33,7 @@ def exported(request):
         {n: cohorts.cohort(r) for n, r in frames.items()},
     )
     scaling = model.card.federation.scaling
-    assert any(one.knee for one in scaling) and any(one.gap for one in scaling)
+    assert any(one.log_unit for one in scaling) and any(one.gap for one in scaling)
     rows = frames["west"]
     rows.loc[1, "age"], rows.loc[2, "chol"], rows.loc[3, "age"] = 111, 1e11, 0
     rows.loc[4, list(cohorts.FEATURES)] = np.nan

@@ -75,7 +75,7 @@ def test_nothing_is_fitted_or_chosen_on_test_rows():
     sites = as_cohorts(cohorts.frames(), by_patient=True)
     run, model = federate(cohorts.study(), sites)
     for name, cohort in sites.items():
-        held_out = np.isin(np.arange(len(cohort.labels)), split(cohort, 0.2, 0).test)
+        held_out = np.isin(np.arange(len(cohort.outcomes)), split(cohort, 0.2, 0).test)
         columns = cohort.columns | {"chol": np.where(held_out, -1e6, cohort.columns["chol"])}
         sites[name] = replace(
             cohort, columns=columns | {"age": np.where(held_out, np.nan, columns["age"])}
@@ -137,14 +137,14 @@ def test_a_category_of_many_meaningless_values_costs_little():
     frames = {"a": cohorts.frame(500), "b": cohorts.frame(500, 1), "new": cohorts.frame(9000, 2)}
     sites = as_cohorts(frames)
     for cohort in sites.values():
-        cohort.columns["code"] = random.integers(150, size=len(cohort.labels)).astype(float)
+        cohort.columns["code"] = random.integers(150, size=len(cohort.outcomes)).astype(float)
     new, areas = sites.pop("new"), []
     for more in ({}, {"code": {"type": "category", "values": values}}):
         study = cohorts.study(
             features=cohorts.FEATURES | more, evaluation={"local_baseline": False}
         )
         areas.append(
-            sk.roc_auc_score(new.labels, federate(study, sites)[1].predict(new.columns)[0][1])
+            sk.roc_auc_score(new.outcomes, federate(study, sites)[1].predict(new.columns)[0][1])
         )
     assert areas[1] > areas[0] - 0.01
 

@@ -43,7 +43,7 @@ def query(url, text="SELECT * FROM visits", **more):
 
 def assert_whole(cohort):
     np.testing.assert_array_equal(list(cohort.columns.values()), [[61.125, np.nan], [0, 1]])
-    assert cohort.labels.tolist() == [0, 1]
+    assert cohort.outcomes.tolist() == [0, 1]
 
 
 @pytest.fixture(params=["sqlite", "postgresql", "pgbouncer", "mariadb"])

@@ -38,7 +38,7 @@ def load(tmp_path, content, name="rows.csv", study=STUDY, **site):
 
 def assert_clean(cohort):
     np.testing.assert_array_equal(list(cohort.columns.values()), EXPECTED)
-    assert (cohort.labels.tolist(), cohort.without_outcome) == ([0, 1, 0], 0)
+    assert (cohort.outcomes.tolist(), cohort.without_outcome) == ([0, 1, 0], 0)
 
 
 def each_line(change, text=CLEAN):
@@ -215,7 +215,7 @@ def test_the_site_file_maps_names_codes_and_units(tmp_path):
     cohort, nan = load(tmp_path, local, columns=columns), np.nan
     expected = [[61, 93, nan], [194.35, nan, nan], [nan] * 3, [2, 0, nan]]
     np.testing.assert_allclose(list(cohort.columns.values()), expected, rtol=1e-6)
-    assert cohort.labels.tolist() == [0, 1, 1]
+    assert cohort.outcomes.tolist() == [0, 1, 1]
     assert (cohort.without_outcome, cohort.out_of_range) == (1, {"age": 1})
 
 
@@ -258,7 +258,7 @@ def test_quotation_marks_that_swallow_patients_are_named(tmp_path, size):
         with pytest.raises(DataError, match=r"look like patients \(line 2\).*`quoting: false`"):
             load(tmp_path, text)
         assert_clean(load(tmp_path, text, quoting=False))
-        assert len(load(tmp_path, text, quoting=True).labels) == 1
+        assert len(load(tmp_path, text, quoting=True).outcomes) == 1
 
 
 def test_the_site_file_can_say_where_the_header_and_the_patients_are(tmp_path):
@@ -329,4 +329,4 @@ def test_an_empty_cell_can_mean_no(tmp_path):
     )
     cohort = Cohort.load(site_file.load(tmp_path / "site.yaml"), study)
     np.testing.assert_array_equal(list(cohort.columns.values()), [[1, 0, np.nan], [0, 2, np.nan]])
-    assert cohort.labels.tolist() == [1, 0, 0]  # the blank row is still no patient
+    assert cohort.outcomes.tolist() == [1, 0, 0]  # the blank row is still no patient

@@ -57,7 +57,7 @@ def test_a_file_that_grows_between_opens_is_not_taken_as_whole_or_damaged(
         Cohort.load(SiteFile(source=path), cohorts.study())
     assert 30 < waits[0] <= 60
     monkeypatch.setattr(time, "sleep", waits.append)
-    assert len(Cohort.load(SiteFile(source=path), cohorts.study()).labels) == 3000
+    assert len(Cohort.load(SiteFile(source=path), cohorts.study()).outcomes) == 3000
     path.write_bytes(content[: cut + 3])
     with pytest.raises(DataError):
         Cohort.load(SiteFile(source=path), cohorts.study())

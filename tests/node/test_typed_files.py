@@ -30,7 +30,7 @@ EXPECTED = [[61, 47], [200.5, nan], [1, 0], [1, nan], [0, 1]]
 
 def read(path, study=None, **site):
     cohort = Cohort.load(SiteFile(source=path, **site), study or cohorts.study())
-    return [*cohort.columns.values(), cohort.labels]
+    return [*cohort.columns.values(), cohort.outcomes]
 
 
 @pytest.mark.parametrize(

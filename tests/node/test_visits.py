@@ -59,7 +59,7 @@ def test_the_message_leads_to_one_row_for_each_patient(tmp_path, content, key):
         np.testing.assert_array_equal(
             list(cohort.columns.values()), [[70, 82], chol, [1, 0], [1, 0]]
         )
-        assert (cohort.labels.tolist(), cohort.without_outcome) == ([0, 1], 1)
+        assert (cohort.outcomes.tolist(), cohort.without_outcome) == ([0, 1], 1)
     with pytest.raises(DataError, match="no row is of the visit"):
         load(tmp_path, content, one_row_per=key, columns={"chol": {"visit": "week 9"}})
 
@@ -79,7 +79,11 @@ def test_any_table_whose_features_and_outcome_never_meet_is_refused(tmp_path):
 
 def test_empty_means_no_only_once_the_rows_are_gathered(tmp_path):
     rules = {"chol": {"take": "first"}, "outcome": {"values": {"": "no"}}}
-    assert load(tmp_path, RAW, one_row_per="record_id", columns=rules).labels.tolist() == [0, 1, 0]
+    assert load(tmp_path, RAW, one_row_per="record_id", columns=rules).outcomes.tolist() == [
+        0,
+        1,
+        0,
+    ]
     file = SiteFile(source=tmp_path / "rows.csv", one_row_per="record_id", columns=rules)
     found = check(file, cohorts.study(), "local")
     assert (found.rows, found.gathered_rows) == (3, 3)

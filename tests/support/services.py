@@ -50,12 +50,12 @@ class Stack:
     def aggregator(self, **options):
         state = self.folder / "aggregator"
         settings = aggregator.Options(state, grpc_port=self.grpc_port, **options)
-        self.seat, task = self._enter("aggregator", aggregator.running(settings))
-        until(lambda: self.seat.leading or (task.done() and task.result()))
+        self.service, task = self._enter("aggregator", aggregator.running(settings))
+        until(lambda: self.service.leading or (task.done() and task.result()))
         self.token = (state / "admin.token").read_text()
-        self.client = Client(self.seat.url, self.token)
+        self.client = Client(self.service.url, self.token)
         headers = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx.Client(base_url=self.seat.url, headers=headers, verify=False)
+        self.http = httpx.Client(base_url=self.service.url, headers=headers, verify=False)
         return self.client
 
     def node(self, name, rows=None, policy=None, proxy=None, connected=True, moved=False, **site):

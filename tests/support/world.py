@@ -8,9 +8,9 @@ from rarefed_aggregator.access.authority import Authority
 from rarefed_aggregator.run import commands
 from rarefed_aggregator.run.machine import Machine
 from rarefed_aggregator.run.state import Run
-from rarefed_node.home import Home
 from rarefed_node.link.identity import Identity
 from rarefed_node.responder import Responder
+from rarefed_node.state import NodeState
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared.wire import keys
 from tests.support import cohorts
@@ -20,7 +20,7 @@ class World:
     def __init__(self, folder, sizes=cohorts.SITES, policy=None):
         Trainer().warm_up()
         authority, self._ids = Authority.create(), itertools.count()
-        self.homes, self.identities, self.responders = {}, {}, {}
+        self.states, self.identities, self.responders = {}, {}, {}
         for name, rows in cohorts.frames(sizes).items():
             key = keys.new_key()
             certificate = authority.for_site(key.public_key(), name, keys.SITE, timedelta(1))
@@ -32,18 +32,20 @@ class World:
                 key=keys.key_pem(key),
                 issued_at=datetime.now(UTC),
             )
-            self.homes[name] = Home(cohorts.write_site(folder / name, rows, policy), folder / name)
+            self.states[name] = NodeState(
+                cohorts.write_site(folder / name, rows, policy), folder / name
+            )
             self.restart_node(name)
 
     def restart_node(self, name):
-        self.responders[name] = Responder(self.homes[name])
+        self.responders[name] = Responder(self.states[name])
 
     def begin(self, study):
         self.received, self.commits, self._checkpoint = [], [], {}
         run_id = f"{next(self._ids):012x}"
         for responder in self.responders.values():
             responder.keep_only(set())
-        self.commit(commands.start(run_id, study, self.homes, datetime.now(UTC), "test"))
+        self.commit(commands.start(run_id, study, self.states, datetime.now(UTC), "test"))
         self.restart_aggregator()
         return self
 
@@ -87,11 +89,11 @@ class World:
 
     def phase(self, silent=()):
         """Every site that is asked answers, except the `silent`, for whom the deadline passes."""
-        machine, stub = self.machine, self.machine.stub
-        tasks = {name: machine.task(name) for name in sorted(machine.owing) if name not in silent}
+        machine, request_id = self.machine, self.machine.request_id
+        tasks = {name: machine.task(name) for name in sorted(machine.awaited) if name not in silent}
         for name, task in tasks.items():
             self.deliver(name, self.ask(name, task))
-        machine.expire(stub)
+        machine.expire(request_id)
         self.settle()
 
     def advance(self, condition=lambda machine: False, silent=()):
@@ -106,15 +108,15 @@ class World:
         dice, in_flight = random.Random(seed), []
         while self.machine:
             roll = dice.random()
-            if roll < 0.2 and self.machine.owing:  # a task, perhaps not for the first time
-                name = dice.choice(sorted(self.machine.owing))
+            if roll < 0.2 and self.machine.awaited:  # a task, perhaps not for the first time
+                name = dice.choice(sorted(self.machine.awaited))
                 in_flight.append((name, self.machine.task(name), None))
             elif 0.2 < roll < 0.22:
-                self.restart_node(dice.choice(sorted(self.homes)))
+                self.restart_node(dice.choice(sorted(self.states)))
             elif 0.22 < roll < 0.23:
                 self.restart_aggregator()
             elif 0.23 < roll < 0.25:
-                self.machine.expire(self.machine.stub)
+                self.machine.expire(self.machine.request_id)
             elif in_flight:
                 name, task, reply = message = in_flight.pop(dice.randrange(len(in_flight)))
                 fate = dice.random()
@@ -124,7 +126,9 @@ class World:
                     continue  # lost
                 if reply:
                     self.deliver(name, reply)
-                elif task[0].ticket.stub == self.machine.stub:  # a stream keeps tasks in order
+                elif (
+                    task[0].ticket.request_id == self.machine.request_id
+                ):  # a stream keeps tasks in order
                     in_flight.append((name, task, self.ask(name, task)))
             if dice.random() < 0.8:  # otherwise a restart may come between an answer and its commit
                 self.settle()

@@ -52,7 +52,7 @@ def test_files_from_the_wild_train_from_their_own_draft(name, target, shape):
     text = draft(site, target, "wild") + "training: {hidden: []}\n"
     study = documents.parse(Study, text.encode(), "the draft")
     cohort = Cohort.load(site, study)
-    assert (len(cohort.labels), len(study.features)) == shape
+    assert (len(cohort.outcomes), len(study.features)) == shape
     assert federate(study, {"site": cohort})[0].within_site_auroc > 0.65
 
 

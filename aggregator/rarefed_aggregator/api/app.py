@@ -3,7 +3,7 @@
 from fastapi import FastAPI, Response
 
 from rarefed_aggregator.api import downloads, members, runs
-from rarefed_aggregator.api.context import Parts, Seat, Viewer
+from rarefed_aggregator.api.context import Parts, Service, Viewer
 from rarefed_shared import documents
 from rarefed_shared.service import http
 from rarefed_shared.service.pages import add_page
@@ -14,14 +14,14 @@ Send a token as `Authorization: Bearer TOKEN`. Every role can read; a route says
 more. Errors are RFC 9457 problems. A list that has more pages sends a `Link` header."""
 
 
-def create_app(seat: Seat) -> FastAPI:
+def create_app(service: Service) -> FastAPI:
     app = http.create_app(
         "Rarefed aggregator",
         _DESCRIPTION,
         documents.MAX_BYTES,
-        lambda: None if seat.leading else seat.why_not,
+        lambda: None if service.leading else service.why_not,
     )
-    app.state.seat = seat
+    app.state.service = service
     for router in (runs.router, downloads.router, members.router):
         app.include_router(router, prefix="/v1", responses=http.PROBLEMS)
     links = {"runs": "Runs", "new": "Start a run", "sites": "Sites"}
@@ -30,11 +30,11 @@ def create_app(seat: Seat) -> FastAPI:
     @app.get("/metrics", tags=["probes"], response_class=Response, responses=http.PROBLEMS)
     def metrics(parts: Parts, _: Viewer) -> Response:
         """Prometheus metrics."""
-        expiry = seat.monitoring.certificate_expiry
+        expiry = service.monitoring.certificate_expiry
         expiry.clear()
         for row in parts.sites.rows():
             if row.status == "enrolled":
                 expiry.labels(row.name).set(row.expires_at.timestamp())
-        return http.metrics_response(seat.monitoring.registry)
+        return http.metrics_response(service.monitoring.registry)
 
     return app

@@ -24,7 +24,7 @@ class Leading:
     addresses: tuple[str, ...]
 
 
-class Seat:
+class Service:
     """Holds the aggregator's working parts while it leads, and is empty while it stands by."""
 
     def __init__(self) -> None:
@@ -32,31 +32,31 @@ class Seat:
         self.url = ""
         self.leading: Leading | None = None
         self.why_not = "The aggregator is starting."
-        self.taken = asyncio.Event()
+        self.leads = asyncio.Event()
 
-    def take(self, leading: Leading) -> None:
+    def lead(self, leading: Leading) -> None:
         self.leading = leading
-        self.taken.set()
+        self.leads.set()
 
-    def leave(self) -> None:
+    def stand_down(self) -> None:
         leading, self.leading, self.why_not = self.leading, None, "The aggregator is stopping."
-        self.taken.clear()
+        self.leads.clear()
         for driver in leading.coordinator.drivers.values() if leading else ():
             driver.announce()  # so that event streams end
 
 
-async def _seat(request: Request) -> Seat:
-    seat: Seat = request.app.state.seat
-    return seat
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
 
 
-TheSeat = Annotated[Seat, Depends(_seat)]
+TheService = Annotated[Service, Depends(_service)]
 
 
-async def _leading(seat: TheSeat) -> Leading:
-    if seat.leading is None:
-        raise UnavailableError(seat.why_not)
-    return seat.leading
+async def _leading(service: TheService) -> Leading:
+    if service.leading is None:
+        raise UnavailableError(service.why_not)
+    return service.leading
 
 
 Parts = Annotated[Leading, Depends(_leading)]

@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from rarefed_aggregator.api.context import Admin, Operator, Parts, TheSeat, Viewer
+from rarefed_aggregator.api.context import Admin, Operator, Parts, TheService, Viewer
 from rarefed_aggregator.driver import Command
 from rarefed_aggregator.run import commands, results
 from rarefed_aggregator.run.state import Run
-from rarefed_aggregator.store.runs import Deed
+from rarefed_aggregator.store.runs import AuditedAction
 from rarefed_shared import documents, views
 from rarefed_shared.errors import NotFoundError, UnavailableError
 from rarefed_shared.service import http
@@ -30,8 +30,8 @@ async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer
 TheRun = Annotated[Run, Depends(_run)]
 
 
-async def _carry_out(parts: Parts, run: Run, command: Command, deed: Deed) -> views.Run:
-    return parts.coordinator.view(await parts.coordinator.command(run.id, command, deed))
+async def _carry_out(parts: Parts, run: Run, command: Command, audited: AuditedAction) -> views.Run:
+    return parts.coordinator.view(await parts.coordinator.command(run.id, command, audited))
 
 
 @router.post(
@@ -91,22 +91,22 @@ async def add_rounds(
     caller: Operator, run: TheRun, more: views.MoreRounds, parts: Parts
 ) -> views.Run:
     """Trains the model on, then calibrates and evaluates it again. Role: operator."""
-    deed = Deed(caller.name, f"add {more.rounds} rounds")
-    return await _carry_out(parts, run, lambda r, c: commands.extend(r, c, more.rounds), deed)
+    audited = AuditedAction(caller.name, f"add {more.rounds} rounds")
+    return await _carry_out(parts, run, lambda r, c: commands.extend(r, c, more.rounds), audited)
 
 
 @router.post("/{id}/cancel")
 async def cancel_run(caller: Operator, run: TheRun, parts: Parts) -> views.Run:
     """Stops a run. What it has committed stays, and it can be resumed. Role: operator."""
-    deed = Deed(caller.name, "cancel run")
-    return await _carry_out(parts, run, lambda r, _: commands.cancel(r), deed)
+    audited = AuditedAction(caller.name, "cancel run")
+    return await _carry_out(parts, run, lambda r, _: commands.cancel(r), audited)
 
 
 @router.post("/{id}/resume")
 async def resume_run(caller: Operator, run: TheRun, parts: Parts) -> views.Run:
     """Goes on with a failed or cancelled run from its last committed step. Role: operator."""
-    deed = Deed(caller.name, "resume run")
-    return await _carry_out(parts, run, lambda r, _: commands.resume(r), deed)
+    audited = AuditedAction(caller.name, "resume run")
+    return await _carry_out(parts, run, lambda r, _: commands.resume(r), audited)
 
 
 @router.post("/{id}/sites")
@@ -115,15 +115,15 @@ async def score_at_site(
 ) -> views.Run:
     """Has a site that did not train the finished model calibrate and score it. Role: operator."""
     await parts.coordinator.roster((site.name,))
-    deed = Deed(caller.name, f"score at {site.name}")
-    return await _carry_out(parts, run, lambda r, c: commands.visit(r, c, site.name), deed)
+    audited = AuditedAction(caller.name, f"score at {site.name}")
+    return await _carry_out(parts, run, lambda r, c: commands.visit(r, c, site.name), audited)
 
 
 @router.delete("/{id}/sites/{name}")
 async def drop_site(caller: Operator, run: TheRun, name: str, parts: Parts) -> views.Run:
     """Goes on without a site. A failed run resumes. Role: operator."""
-    deed = Deed(caller.name, f"drop {name}")
-    return await _carry_out(parts, run, lambda r, _: commands.drop(r, name), deed)
+    audited = AuditedAction(caller.name, f"drop {name}")
+    return await _carry_out(parts, run, lambda r, _: commands.drop(r, name), audited)
 
 
 @router.get("/{id}/rounds")
@@ -138,13 +138,13 @@ async def list_rounds(run: TheRun, parts: Parts, page: Page) -> list[views.Round
 async def follow_run(
     run: TheRun,
     parts: Parts,
-    seat: TheSeat,
+    service: TheService,
     last_event_id: Annotated[int, Header(ge=0, lt=2**31, description="Resume after this.")] = 0,
 ) -> AsyncIterator[ServerSentEvent]:
     """The run's events so far, then live ones until it stops. Each `data` is an Event."""
     coordinator, sent, waiting = parts.coordinator, last_event_id, dict[str, str]()
     driver = coordinator.drivers.get(run.id)
-    while seat.leading is parts:
+    while service.leading is parts:
         news, active = (driver.changed, bool(driver.machine)) if driver else (None, False)
         events = [one for one in driver.recent if (one.id or 0) > sent] if driver else []
         if not driver or len(events) < driver.run.events - sent:

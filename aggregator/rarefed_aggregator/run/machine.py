@@ -71,8 +71,10 @@ class Machine:
         # under the old keys must not match the new ticket.
         keys = self._keys.channels if self._phase == masking.PHASE_OFFER else self._keys.offers
         public = b"".join(keys[site].public_key for site in sorted(keys)) if self._masked else b""
-        self.stub = f"{self.run.serial}.{self._phase}.{hashlib.sha256(public).hexdigest()[:16]}"
-        self.owing = set(self.asked)
+        self.request_id = (
+            f"{self.run.serial}.{self._phase}.{hashlib.sha256(public).hexdigest()[:16]}"
+        )
+        self.awaited = set(self.asked)
         self.overdue = False
         self._replies: dict[str, masking.MaskingReply] = {}
         self._refusals: dict[str, pb.Refusal] = {}
@@ -87,8 +89,10 @@ class Machine:
         return self.brief.model_dump_json()
 
     def task(self, site: str) -> tuple[pb.Task, Tensors]:
-        """What to send to a site that is `owing`."""
-        task = pb.Task(ticket=pb.Ticket(run_id=self.run.id, stub=self.stub), brief=self._brief_json)
+        """What to send to a site that is `awaited`."""
+        task = pb.Task(
+            ticket=pb.Ticket(run_id=self.run.id, request_id=self.request_id), brief=self._brief_json
+        )
         if self._masked:
             contributors = self.asked if self._phase == masking.PHASE_UNMASK else ()
             circle = masks.circles(self.members)[site]
@@ -103,22 +107,22 @@ class Machine:
         """A sign of life. A site that has missed a deadline then rejoins at the next step."""
         self._heard.add(site)
 
-    def expire(self, stub: str) -> None:
-        if stub == self.stub and not self.overdue:
+    def expire(self, request_id: str) -> None:
+        if request_id == self.request_id and not self.overdue:
             self.overdue = True
-            self._heard -= self.owing
+            self._heard -= self.awaited
 
     @property
     def _returned(self) -> set[str]:
         return self._heard.intersection(self.run.absent)
 
     def _awaits(self, site: str, ticket: pb.Ticket) -> bool:
-        return ticket.stub == self.stub and site in self.owing and not self.frozen
+        return ticket.request_id == self.request_id and site in self.awaited and not self.frozen
 
     def refuse(self, site: str, refusal: pb.Refusal) -> None:
         self.heard(site)
         if self._awaits(site, refusal.ticket):
-            self.owing.remove(site)
+            self.awaited.remove(site)
             self._refusals[site] = refusal
 
     def answer(self, site: str, answer: pb.Answer, tensors: Tensors | InputError) -> str | None:
@@ -138,7 +142,7 @@ class Machine:
             reason = f"its answer was refused: {error}"
             self.refuse(site, pb.Refusal(ticket=answer.ticket, reason=reason))
             return reason
-        self.owing.remove(site)
+        self.awaited.remove(site)
         # A copy: a part of a protobuf message keeps all of it alive, tensor included.
         self._replies[site] = copy.deepcopy(answer.masking)
         if len(self._replies) == len(self.asked):
@@ -197,7 +201,7 @@ class Machine:
             return self._close()
         if self._refusals:
             return self._after_refusals()
-        if self.owing and not self.overdue:
+        if self.awaited and not self.overdue:
             return None
         if self.blocked:
             # Sites that came back were not asked in this step. With them it may have a quorum.
@@ -206,7 +210,7 @@ class Machine:
             return self._close()
         if self._phase == masking.PHASE_INPUT and self._can_seal():
             return self._seal()
-        return self._retry(self.owing | (set(self.members) - set(self.asked)))
+        return self._retry(self.awaited | (set(self.members) - set(self.asked)))
 
     def _can_seal(self) -> bool:
         sites = self._reports.keys()
@@ -244,7 +248,7 @@ class Machine:
             change = Change.reopening(run)
             change.end("failed", "\n".join(f"{site}: {reason}" for site, reason in final.items()))
             return change
-        if self.owing and not self.overdue:
+        if self.awaited and not self.overdue:
             return None  # others may refuse too, and each restart of the step costs them all
         change = self._retry(set())
         change.leave_out(final)

@@ -104,7 +104,7 @@ class Database:
 
 
 def record(connection: sa.Connection, actor: str, action: str, subject: str) -> None:
-    """Adds to the audit log, in the transaction of the deed itself."""
+    """Adds to the audit log, in the transaction of the action itself."""
     entry = {"at": datetime.now(UTC), "actor": actor, "action": action, "subject": subject}
     connection.execute(sa.insert(tables.audit), entry)
 

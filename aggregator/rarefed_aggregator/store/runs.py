@@ -35,7 +35,7 @@ class Stored(NamedTuple):
     masked_sum: Fixed | None
 
 
-class Deed(NamedTuple):
+class AuditedAction(NamedTuple):
     """Who asked for a change, for the audit log."""
 
     actor: str
@@ -53,7 +53,9 @@ class RunStore:
                 index_elements=["run_id", "key"], set_={"content": insert.excluded.content}
             )
 
-    def commit(self, change: Change, deed: Deed | None = None, key: str | None = None) -> None:
+    def commit(
+        self, change: Change, audited: AuditedAction | None = None, key: str | None = None
+    ) -> None:
         """`key` is the idempotency key of a run's first commit."""
         run = change.run
         columns = {
@@ -94,8 +96,8 @@ class RunStore:
                 connection.execute(
                     sa.delete(tables.events).where(tables.events.c.run_id == run.id, old)
                 )
-            if deed:
-                record(connection, deed.actor, deed.action, run.id)
+            if audited:
+                record(connection, audited.actor, audited.action, run.id)
 
     def get(self, run_id: str) -> Run:
         with self._database.reading() as connection:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rarefed.commands import aggregator, local, members, node, options, output, probe, runs
-from rarefed.startup import lighten
+from rarefed.startup import configure_libraries
 from rarefed_shared.errors import RarefedError
 
 app = options.group("Federated learning for hospitals with small, imbalanced tabular data.")
@@ -41,7 +41,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    lighten()
+    configure_libraries()
 
 
 def main() -> None:

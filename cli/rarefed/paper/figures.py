@@ -25,7 +25,7 @@ def tsne(framingham: Cohort, path: Path) -> None:
     figure = Figure(figsize=(7, 6), layout="constrained")
     axes = figure.subplots()
     for label, (name, colour) in enumerate(zip(study.classes, _COLOURS[:0:-1], strict=True)):
-        x, y = points[framingham.labels == label].T
+        x, y = points[framingham.outcomes == label].T
         axes.scatter(x, y, s=6, color=colour, label=name)
     axes.set(xticks=[], yticks=[], title="Figure 2: t-SNE of the Framingham teaching data")
     axes.legend(markerscale=3)

@@ -35,12 +35,12 @@ def pooled(study: Study, cohorts: Mapping[str, Cohort], estimator: Any) -> dict[
     sites = [Site(name, study, cohort, 1, Trainer()) for name, cohort in cohorts.items()]
     matrices = []
     for place, site in enumerate(sites):
-        columns, rows = site.cohort.columns, len(site.cohort.labels)
+        columns, rows = site.cohort.columns, len(site.cohort.outcomes)
         values = [one.values(columns[one.feature]) for one in inputs.unscaled(study.features)]
         matrices.append(np.column_stack([*values, np.tile(np.eye(len(sites))[place], (rows, 1))]))
     estimator.fit(
         np.vstack([x[site.split.training] for site, x in zip(sites, matrices, strict=True)]),
-        np.concatenate([site.cohort.labels[site.split.training] for site in sites]),
+        np.concatenate([site.cohort.outcomes[site.split.training] for site in sites]),
     )
     plain, found = Calibration.identity(len(study.classes), Threshold()), {}
     for site, matrix in zip(sites, matrices, strict=True):
@@ -48,7 +48,7 @@ def pooled(study: Study, cohorts: Mapping[str, Cohort], estimator: Any) -> dict[
         calibration = fitting.own_calibration(
             scores[:, site.split.training], site.pool().counts, plain, None, Threshold()
         )
-        risks = Risks.of(scores[:, test], site.cohort.labels[test], calibration)
+        risks = Risks.of(scores[:, test], site.cohort.outcomes[test], calibration)
         scored = Scored.from_rows(risks.risks, risks.truth, risks.labels)
         found[site.name] = measure(Assessment, scored)
     return found

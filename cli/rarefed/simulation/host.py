@@ -16,7 +16,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from rarefed.startup import lighten
+from rarefed.startup import configure_libraries
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.service import logs
 from rarefed_shared.service.http import HttpOptions
@@ -48,9 +48,11 @@ def _aggregator() -> int:
 
     async def serve() -> None:
         options = service.Options(Path(orders["state"]), http=HttpOptions(port=orders["port"]))
-        async with service.running(options) as (seat, task):
-            ready = asyncio.create_task(seat.taken.wait())
-            ready.add_done_callback(lambda _: print(seat.url if seat.leading else "", flush=True))
+        async with service.running(options) as (running, task):
+            ready = asyncio.create_task(running.leads.wait())
+            ready.add_done_callback(
+                lambda _: print(running.url if running.leading else "", flush=True)
+            )
             await task
 
     return _serve(serve())
@@ -81,7 +83,7 @@ def _nodes() -> int:
 
 
 if __name__ == "__main__":
-    lighten()
+    configure_libraries()
     logs.configure()
     code = {"aggregator": _aggregator, "nodes": _nodes}[sys.argv[1]]()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

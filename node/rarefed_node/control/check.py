@@ -36,9 +36,9 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         for name in file.columns
         if name_key(name) not in used
     ]
-    counts = np.bincount(cohort.labels, minlength=len(study.classes)).tolist()
+    counts = np.bincount(cohort.outcomes, minlength=len(study.classes)).tolist()
     class_counts = dict(zip(study.classes, counts, strict=True))
-    if len(cohort.labels):
+    if len(cohort.outcomes):
         problems += [f"The site: {one}" for one in limits.against_rows(file.policy, cohort)]
         faulty = tuple(f'"{n}" is empty' for n in study.features if _has_fault(file, n, found))
         flags = profile.flags(Site("", study, cohort, 1, Trainer()), {})
@@ -48,7 +48,7 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         ok=not problems,
         problems=problems,
         warnings=warnings,
-        rows=len(cohort.labels),
+        rows=len(cohort.outcomes),
         without_outcome=cohort.without_outcome,
         blank_rows=int(table.blank.sum()) + table.empty_lines,
         heading_rows=table.heading_rows,

@@ -37,7 +37,7 @@ def _comparable(study: Study, cohort: Cohort) -> dict[object, Values]:
         for name, feature in study.features.items()
     }
     target = (name_key(study.target.column), tuple(study.target.classes.values()))
-    return columns | {target: cohort.labels.astype(np.float64)}
+    return columns | {target: cohort.outcomes.astype(np.float64)}
 
 
 def _patients_apart(
@@ -57,13 +57,13 @@ def exposes(
     columns = [_comparable(study, cohort), _comparable(old_study, old)]
     shared = [key for key in columns[0] if key in columns[1]]
     hashes = [
-        hash_rows((found[key] for key in shared), len(one.labels))
+        hash_rows((found[key] for key in shared), len(one.outcomes))
         for found, one in zip(columns, cohorts, strict=True)
     ]
     patients = [one.patients for one in cohorts]
     if cohort.patients is not None and old.patients is not None:
         hashes = [mix(hashes[0] + cohort.patients), mix(hashes[1] + old.patients)]
-    pairs = [(np.arange(len(cohort.labels)), np.arange(len(old.labels)))]
+    pairs = [(np.arange(len(cohort.outcomes)), np.arange(len(old.outcomes)))]
 
     # Rows that the shared columns cannot tell apart would match by chance across unrelated splits.
     distinct = 2 * len(np.unique(hashes[0])) > len(hashes[0])

@@ -71,7 +71,7 @@ def _patients(found: Reading, column: str) -> Hashes:
 @dataclass(frozen=True)
 class Cohort:
     columns: Columns
-    labels: Indices
+    outcomes: Indices  # (rows,): each row's class
     patients: Hashes | None = None
     without_outcome: int = 0
     out_of_range: dict[str, int] = field(default_factory=dict)
@@ -84,14 +84,14 @@ class Cohort:
         if not found.faults:
             found.faults += sanity.faults(found, site, study)
         columns = dict(found.columns)
-        labels = columns.pop(study.target.column)
-        known = ~np.isnan(labels)
+        outcomes = columns.pop(study.target.column)
+        known = ~np.isnan(outcomes)
         if not known.all():
             columns = {name: values[known] for name, values in columns.items()}
             patients = None if patients is None else patients[known]
         without_outcome = len(known) - int(np.count_nonzero(known))
         out_of_range = {name: len(rows) for name, (rows, _) in found.strays.items()}
-        classes = labels[known].astype(np.intp)
+        classes = outcomes[known].astype(np.intp)
         return cls(columns, classes, patients, without_outcome, out_of_range), found
 
     @classmethod
@@ -109,10 +109,12 @@ class Cohort:
     @cached_property
     def contents(self) -> Hashes:
         """A hash of each row's values."""
-        return hash_rows([*self.columns.values(), self.labels.astype(np.float64)], len(self.labels))
+        return hash_rows(
+            [*self.columns.values(), self.outcomes.astype(np.float64)], len(self.outcomes)
+        )
 
     def count_patients(self, rows: Indices | slice = slice(None)) -> int:
-        return len(self.labels[rows] if self.patients is None else np.unique(self.patients[rows]))
+        return len(self.outcomes[rows] if self.patients is None else np.unique(self.patients[rows]))
 
     def _notes(self) -> dict[str, Any]:
         return {
@@ -130,7 +132,7 @@ class Cohort:
         arrays: dict[str, NDArray[Any]] = {
             str(i): np.ascontiguousarray(c) for i, c in enumerate(self.columns.values())
         }
-        arrays["labels"] = self.labels.astype(np.int16)
+        arrays["labels"] = self.outcomes.astype(np.int16)
         if self.patients is not None:
             arrays["patients"] = self.patients
         notes = {"format": _SNAPSHOT_FORMAT, "notes": json.dumps(self._notes())}

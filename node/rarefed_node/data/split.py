@@ -21,7 +21,7 @@ class Split:
 
 
 def split(cohort: Cohort, test_fraction: float, seed: int) -> Split:
-    labels = cohort.labels
+    labels = cohort.outcomes
     who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
     ranks = mix(who ^ mix(np.array([seed + 1], np.uint64)))
     order = np.argsort(ranks) if cohort.patients is None else np.lexsort((cohort.contents, ranks))

@@ -10,10 +10,10 @@ import grpc
 import structlog
 
 from rarefed_node.control import ledger
-from rarefed_node.desk import Desk, Outbox
-from rarefed_node.home import Home
 from rarefed_node.link import identity as identities
 from rarefed_node.link.identity import Identity, dial, expiry
+from rarefed_node.state import NodeState
+from rarefed_node.task_queue import Outbox, TaskQueue
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
 from rarefed_shared import sums
@@ -44,14 +44,14 @@ def _pauses() -> Iterator[float]:
 
 class Uplink:
     def __init__(
-        self, home: Home, desk: Desk, addresses: tuple[str, ...], proxy: str | None
+        self, state: NodeState, task_queue: TaskQueue, addresses: tuple[str, ...], proxy: str | None
     ) -> None:
-        self._home, self._desk, self._addresses, self._proxy = home, desk, addresses, proxy
-        self.identity = Identity.load(home.state)
+        self._state, self._tasks, self._addresses, self._proxy = state, task_queue, addresses, proxy
+        self.identity = Identity.load(state.folder)
         self.connected = False
         self.state = "starting"
         self._address = ""
-        home.monitoring.connected.set_function(lambda: self.connected)
+        state.monitoring.connected.set_function(lambda: self.connected)
 
     def enrolled(self) -> Identity:
         assert self.identity
@@ -70,11 +70,11 @@ class Uplink:
 
     async def enrol(self, invitation: Invitation) -> None:
         """Waits for an aggregator that is down, but fails on one that says no."""
-        key, signing_request = identities.enrolment_key(self._home.state)
+        key, signing_request = identities.enrolment_key(self._state.folder)
         request = pb.EnrolRequest(
             protocol_version=PROTOCOL_VERSION, signing_request=signing_request
         )
-        with self._home.store.transaction() as db:
+        with self._state.store.transaction() as db:
             ledger.record(db, None, "enrolment", [memoryview(signing_request)])
         addresses = itertools.cycle(self._addresses or invitation.addresses)
         for address, pause in zip(addresses, _pauses(), strict=False):
@@ -100,7 +100,7 @@ class Uplink:
                 await asyncio.sleep(pause)
             else:
                 self.identity = Identity.issued(
-                    self._home.state, invitation, key, response.certificate
+                    self._state.folder, invitation, key, response.certificate
                 )
                 log.info("enrolled", site=invitation.site)
                 return
@@ -147,11 +147,11 @@ class Uplink:
                             greeting.reschedule(None)
                             self.connected = True
                             self._note(f"connected to {self._address}")
-                            self._desk.keep_only(set(head.welcome.run_ids))
+                            self._tasks.keep_only(set(head.welcome.run_ids))
                         case "task":
-                            self._desk.take(head.task, tensors, outbox)
+                            self._tasks.take(head.task, tensors, outbox)
                         case "withdrawal":
-                            self._desk.withdraw(head.withdrawal.run_id)
+                            self._tasks.withdraw(head.withdrawal.run_id)
                     del head, tensors
         except asyncio.CancelledError:
             # gRPC also reports a call that it cancelled itself in this way.
@@ -166,7 +166,7 @@ class Uplink:
         pauses = _pauses()
         while True:
             identity = self.enrolled()
-            self._home.monitoring.certificate_expiry.set(expiry(identity).timestamp())
+            self._state.monitoring.certificate_expiry.set(expiry(identity).timestamp())
             due = (identity.renew_at - datetime.now(UTC)).total_seconds()
             if due > 0 or not self.connected:
                 await asyncio.sleep(min(due, 3600) if due > 0 else next(pauses))
@@ -176,7 +176,7 @@ class Uplink:
                     stub = FederationServiceStub(channel)
                     response = await stub.Renew(pb.RenewRequest(), timeout=KEEPALIVE_SECONDS)
                 self.identity = Identity.issued(
-                    self._home.state, identity, identity.key, response.certificate
+                    self._state.folder, identity, identity.key, response.certificate
                 )
                 log.info("certificate renewed")
             except (grpc.aio.AioRpcError, OSError, UnavailableError):

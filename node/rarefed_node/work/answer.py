@@ -102,7 +102,7 @@ def _progress(site: Site, brief: Brief, job: Job, models: Tensors) -> Metrics:
     matrix = site.inputs(brief.scaling).matrix
     scores = network.scores(models[job.model], matrix, rows)
     plain = Calibration.identity(site.classes, job.settings.threshold)
-    found = Risks.of(scores, site.cohort.labels[rows], plain)
+    found = Risks.of(scores, site.cohort.outcomes[rows], plain)
     hidden = disclosure.small(found.confusion(), site.min_cell)
     scored = Scored.from_rows(found.risks, found.truth, found.labels)
     return measure(Metrics, scored, reason if hidden else None)

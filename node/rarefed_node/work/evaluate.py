@@ -77,7 +77,7 @@ def _performance(
     calibration: Calibration,
 ) -> Performance:
     study, test, settings = site.study, site.split.test, step.jobs[0].settings
-    truth = site.cohort.labels[test]
+    truth = site.cohort.outcomes[test]
     model = Risks.of(scores, truth, calibration)
     whole = {"model": model}
     if settings.calibrate:
@@ -121,7 +121,7 @@ def _importance(
     """How much the test loss rises when each feature is shuffled among the site's patients."""
     inputs, features = site.inputs(brief.scaling), site.study.features
     rows = site.split.test[: affordable_rows(_IMPORTANCE_WORK, len(features) * network.size)]
-    matrix, truth = inputs.matrix[rows], site.cohort.labels[rows]
+    matrix, truth = inputs.matrix[rows], site.cohort.outcomes[rows]
 
     def loss() -> float:
         risks = calibration.risks(network.scores(weights, matrix))

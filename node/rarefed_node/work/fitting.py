@@ -34,7 +34,7 @@ def held_out_losses(
     """The summed loss at each of SLOPES, each row scored by the fold model that did not see it."""
     rows = validation_rows(site, folds)
     scores = np.hstack([network.scores(folds[fold], matrix, rows[fold]) for fold in folds])
-    labels = site.cohort.labels[np.concatenate(list(rows.values()))]
+    labels = site.cohort.outcomes[np.concatenate(list(rows.values()))]
     counts = np.bincount(labels, minlength=site.classes).astype(np.float64)
     scores -= scores.mean(axis=1, keepdims=True)
     prior = np.log(counts + 0.5) - np.log(counts + 0.5).mean()

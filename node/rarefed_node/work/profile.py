@@ -47,7 +47,7 @@ def profile(site: Site, terms: sums.Parts) -> None:
 def flags(site: Site, usual: Mapping[str, float]) -> Iterator[str]:
     """`usual` is the size of each number across the federation. No flag holds a value or count."""
     rows = site.split.training[:SAMPLE_ROWS]
-    labels, uniform = site.cohort.labels[rows], []
+    labels, uniform = site.cohort.outcomes[rows], []
     nearly = " or nearly so" * (site.min_cell > 1)
     for name, feature in site.study.features.items():
         values = outliers.tamed(feature, site.cohort.columns[name][rows])

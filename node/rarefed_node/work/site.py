@@ -48,14 +48,14 @@ class Site:
         if fold not in self._pools:
             rows = self.split.training
             rows = rows if fold is None else rows[self.split.folds != fold]
-            self._pools[fold] = Pool(rows, self.cohort.labels, self.classes)
+            self._pools[fold] = Pool(rows, self.cohort.outcomes, self.classes)
         return self._pools[fold]
 
     def held_out(self, fold: int) -> Indices:
         return self.split.training[np.flatnonzero(self.split.folds == fold)]
 
     def counts(self, rows: Indices) -> Indices:
-        return np.bincount(self.cohort.labels[rows], minlength=self.classes)
+        return np.bincount(self.cohort.outcomes[rows], minlength=self.classes)
 
     def has_small_class(self, rows: Indices) -> bool:
         return disclosure.small(self.counts(rows), self.min_cell)
@@ -83,11 +83,11 @@ class Site:
 
     @cached_property
     def flow(self) -> Flow:
-        counts = np.bincount(self.cohort.labels, minlength=self.classes)
+        counts = np.bincount(self.cohort.outcomes, minlength=self.classes)
         by_class = dict(zip(self.study.classes, counts.tolist(), strict=True))
         left_out = self.cohort.without_outcome
         return Flow(
-            rows=len(self.cohort.labels),
+            rows=len(self.cohort.outcomes),
             training_rows=len(self.split.training),
             test_rows=len(self.split.test),
             without_outcome=None if disclosure.small(left_out, self.min_cell) else left_out,

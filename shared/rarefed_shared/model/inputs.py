@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from rarefed_shared.documents import Document
 from rarefed_shared.model.network import Doubles, Floats
@@ -30,11 +30,16 @@ _BLOCK_ROWS = 8192
 class Input(Document):
     """One input of the network: (value − offset) / spread, or 0 where the spread is 0."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     feature: str
     level: int | None = Field(None, ge=0, description="The category whose presence this is.")
     gap: bool = Field(False, description="Whether this marks that the feature is missing.")
-    knee: float | None = Field(
-        None, gt=0, description="If set, this is asinh(value / knee): a logarithm that takes 0."
+    log_unit: float | None = Field(
+        None,
+        gt=0,
+        alias="knee",  # its key in stored models
+        description="If set, this is asinh(value / log_unit): a logarithm that takes 0.",
     )
     fill: float = Field(0, description="The value that stands in for a gap.")
     offset: float = 0
@@ -45,8 +50,8 @@ class Input(Document):
         column = stored.astype(np.float64, copy=False)
         if self.gap:
             return np.isnan(column).astype(np.float64)
-        if self.knee:
-            return np.arcsinh(column / self.knee)
+        if self.log_unit:
+            return np.arcsinh(column / self.log_unit)
         if self.level is None:
             return column
         return np.where(np.isnan(column), np.nan, column == self.level)
@@ -71,8 +76,8 @@ def plausible(features: Mapping[str, Feature], scaling: Scaling) -> dict[str, tu
         feature = features[one.feature]
         if feature.range:
             limits[one.feature] = feature.range
-        elif one.knee:  # it follows the feature's plain input
-            high = one.knee * math.sinh(min(one.offset + LIMIT * one.spread, 80))
+        elif one.log_unit:  # it follows the feature's plain input
+            high = one.log_unit * math.sinh(min(one.offset + LIMIT * one.spread, 80))
             limits[one.feature] = (limits[one.feature][0], max(high, limits[one.feature][1]))
         elif feature.type == "number" and one.spread and not one.gap:
             reach = _IMPLAUSIBLE * one.spread

@@ -63,8 +63,8 @@ class _Graph:
     def filled(self, one: Input, value: str, gap: str) -> str:
         if one.gap:
             return self.add("Cast", gap, to=TensorProto.FLOAT)
-        if one.knee:
-            value = self.add("Asinh", self.add("Div", value, self.constant(one.knee)))
+        if one.log_unit:
+            value = self.add("Asinh", self.add("Div", value, self.constant(one.log_unit)))
         if one.level is not None:
             equal = self.add("Equal", value, self.constant(one.level))
             value = self.add("Cast", equal, to=TensorProto.FLOAT)

@@ -70,9 +70,9 @@ def usual_magnitude(votes: Fixed) -> float | None:
 def _compressed(feature: str, mean: float, variance: float) -> Input:
     """A long tail on a log scale, centred and scaled as if the values were log-normal."""
     ratio = 1 + variance / mean**2
-    knee, sigma = mean / math.sqrt(ratio) / 2, math.sqrt(math.log(ratio))
+    unit, sigma = mean / math.sqrt(ratio) / 2, math.sqrt(math.log(ratio))
     centre = math.asinh(2) + 0.1 * sigma
-    return Input(feature=feature, knee=knee, fill=centre, offset=centre, spread=0.8 * sigma)
+    return Input(feature=feature, log_unit=unit, fill=centre, offset=centre, spread=0.8 * sigma)
 
 
 def z_scores(

@@ -36,9 +36,9 @@ class Monitoring:
         )
 
 
-class Home:
+class NodeState:
     def __init__(self, site: Path, state: Path) -> None:
-        self.state, self._path = state, site
+        self.folder, self._path = state, site
         self._file = site_file.load(site)
         self._changed = self._stamp()
         self.store = Store(state / "node.db")

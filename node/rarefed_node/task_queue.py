@@ -22,18 +22,18 @@ Outbox = asyncio.Queue[Reply]
 
 
 @dataclass
-class _Errand:
+class _QueuedTask:
     task: pb.Task
     models: Tensors
     outbox: Outbox
     state: str = "queued"
 
 
-class Desk:
+class TaskQueue:
     def __init__(self, responder: Responder) -> None:
         self._responder = responder
-        self._errands: dict[str, _Errand] = {}  # oldest first, so runs take turns
-        self._current: _Errand | None = None
+        self._queued: dict[str, _QueuedTask] = {}  # oldest first, so runs take turns
+        self._current: _QueuedTask | None = None
         self._active: set[str] = set()
         self._tidy = False
         self._wake = asyncio.Event()
@@ -41,12 +41,12 @@ class Desk:
     def take(self, task: pb.Task, models: Tensors, outbox: Outbox) -> None:
         run_id = task.ticket.run_id
         self._drop(run_id, unless_brief=task.brief)
-        self._errands[run_id] = _Errand(task, models, outbox)
+        self._queued[run_id] = _QueuedTask(task, models, outbox)
         self._active.add(run_id)
         self._wake.set()
 
     def _drop(self, run_id: str, unless_brief: str | None = None) -> None:
-        self._errands.pop(run_id, None)
+        self._queued.pop(run_id, None)
         current = self._current.task if self._current else None
         if current and current.ticket.run_id == run_id and current.brief != unless_brief:
             self._responder.stop.set()
@@ -62,12 +62,12 @@ class Desk:
 
     def reconsider(self) -> None:
         """The operator has decided something, so every task is looked at again."""
-        for errand in self._errands.values():
-            if errand is not self._current and errand.state != "queued":
+        for queued_task in self._queued.values():
+            if queued_task is not self._current and queued_task.state != "queued":
                 # Says at once that the wait is over; a hold that still applies is sent again.
-                lifted = pb.NodeFrame(hold=pb.Hold(ticket=errand.task.ticket))
-                errand.outbox.put_nowait(Reply(lifted, {}))
-            errand.state = "queued"
+                lifted = pb.NodeFrame(hold=pb.Hold(ticket=queued_task.task.ticket))
+                queued_task.outbox.put_nowait(Reply(lifted, {}))
+            queued_task.state = "queued"
         self._wake.set()
 
     def interrupt(self) -> None:
@@ -75,14 +75,16 @@ class Desk:
 
     def work(self) -> list[views.Work]:
         listed = []
-        for run_id, errand in self._errands.items():
+        for run_id, queued_task in self._queued.items():
             try:
-                brief = parse(errand.task.brief)
+                brief = parse(queued_task.task.brief)
             except RarefedError:
                 continue  # it is about to be refused
             step = f"{brief.step.kind} {getattr(brief.step, 'round', '')}".strip()
             listed.append(
-                views.Work(run_id=run_id, study=brief.study.name, step=step, state=errand.state)
+                views.Work(
+                    run_id=run_id, study=brief.study.name, step=step, state=queued_task.state
+                )
             )
         return listed
 
@@ -92,41 +94,45 @@ class Desk:
             try:
                 while True:
                     self._wake.clear()
-                    queued = (one for one in self._errands.values() if one.state == "queued")
+                    ready = (one for one in self._queued.values() if one.state == "queued")
                     if self._tidy:
                         self._tidy = False
                         await loop.run_in_executor(worker, responder.keep_only, set(self._active))
-                    elif errand := next(queued, None):
+                    elif queued_task := next(ready, None):
                         responder.stop.clear()
-                        self._current, errand.state = errand, "working"
+                        self._current, queued_task.state = queued_task, "working"
                         reply = await loop.run_in_executor(
-                            worker, responder.respond, identity(), errand.task, errand.models
+                            worker,
+                            responder.respond,
+                            identity(),
+                            queued_task.task,
+                            queued_task.models,
                         )
                         self._current = None
-                        self._finish(errand, reply)
-                        del errand, reply
+                        self._finish(queued_task, reply)
+                        del queued_task, reply
                     else:
                         await self._wake.wait()
             finally:
                 responder.stop.set()
 
-    def _finish(self, errand: _Errand, reply: Reply | None) -> None:
-        run_id = errand.task.ticket.run_id
-        if self._errands.get(run_id) is not errand:
+    def _finish(self, queued_task: _QueuedTask, reply: Reply | None) -> None:
+        run_id = queued_task.task.ticket.run_id
+        if self._queued.get(run_id) is not queued_task:
             return  # a newer task, or the run's end, has replaced it
         if reply is None:
-            errand.state = "queued"
+            queued_task.state = "queued"
             return
-        errand.outbox.put_nowait(reply)
+        queued_task.outbox.put_nowait(reply)
         if not reply.frame.HasField("hold"):
-            del self._errands[run_id]
+            del self._queued[run_id]
             return
-        if errand.state == "working":  # else the operator decided while it was being looked at
-            errand.state = reply.frame.hold.reason
+        if queued_task.state == "working":  # else the operator decided while it was being looked at
+            queued_task.state = reply.frame.hold.reason
         if reply.retry:
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._retry, errand)
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._retry, queued_task)
 
-    def _retry(self, errand: _Errand) -> None:
-        if errand is not self._current:
-            errand.state = "queued"
+    def _retry(self, queued_task: _QueuedTask) -> None:
+        if queued_task is not self._current:
+            queued_task.state = "queued"
             self._wake.set()
