@@ -11,19 +11,20 @@ from rarefed_aggregator.access.sites import Sites
 from rarefed_aggregator.driver import Command, Driver
 from rarefed_aggregator.links import Link, Message
 from rarefed_aggregator.monitoring import Monitoring
-from rarefed_aggregator.run import commands, plan, results
-from rarefed_aggregator.run.state import Change, Run
+from rarefed_aggregator.run import commands, results
+from rarefed_aggregator.run.state import Change, RunRecord
 from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared import views
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import (
     ConflictError,
     ForbiddenError,
     InputError,
     UnavailableError,
 )
+from rarefed_shared.notices import Hold, HoldCode, Notice, known
 from rarefed_shared.study import Study
-from rarefed_shared.wire.frames import Tensors
 
 log = structlog.get_logger()
 
@@ -123,14 +124,15 @@ class Coordinator:
             frame.refusal.reason = _printable(frame.refusal.reason)
             driver.machine.refuse(site, frame.refusal)
         elif frame.hold.reason:
-            driver.holds[site] = _printable(frame.hold.reason)
+            code = known(HoldCode, frame.hold.code)
+            driver.holds[site] = Hold(code=code, message=_printable(frame.hold.reason))
         driver.wake()
         if held != driver.holds.get(site) or driver.machine.overdue:
             driver.announce()
 
     # Operators.
 
-    async def start(self, study: Study, actor: str, key: str | None) -> tuple[Run, bool]:
+    async def start(self, study: Study, actor: str, key: str | None) -> tuple[RunRecord, bool]:
         """The run, and whether it is new. A repeated idempotency key returns the earlier run."""
         async with self._turn:
             if key and (run_id := await asyncio.to_thread(self.store.with_key, key)):
@@ -143,7 +145,8 @@ class Coordinator:
                 secrets.token_hex(6), study, roster, datetime.now(UTC), _VERSION
             )
             if invited:
-                change.warn(f"Not in this run, as they have not joined: {', '.join(invited)}.")
+                message = f"Not in this run, as they have not joined: {', '.join(invited)}."
+                change.warn(Notice(code="not-joined", message=message))
             await self._activate(change, {}, AuditedAction(actor, "start run"), key)
             return change.run, True
 
@@ -166,7 +169,7 @@ class Coordinator:
             )
         return list(named), []
 
-    async def command(self, run_id: str, command: Command, audited: AuditedAction) -> Run:
+    async def command(self, run_id: str, command: Command, audited: AuditedAction) -> RunRecord:
         async with self._turn:
             driver = self.drivers.get(run_id)
             if driver and (run := await driver.command(command, audited)):
@@ -205,20 +208,20 @@ class Coordinator:
                 raise ConflictError(f"Run {run_id} is active. Cancel it first.")
             await asyncio.to_thread(self.store.delete, run_id, actor)
 
-    async def get(self, run_id: str) -> Run:
+    async def get(self, run_id: str) -> RunRecord:
         driver = self.drivers.get(run_id)
         if driver and driver.machine:
             return driver.run
         return await asyncio.to_thread(self.store.get, run_id)
 
-    def waiting(self, run_id: str) -> dict[str, str]:
+    def waiting(self, run_id: str) -> dict[str, Hold]:
         driver = self.drivers.get(run_id)
         return driver.waiting() if driver else {}
 
-    def view(self, run: Run) -> views.Run:
-        if run.status != "active" or run.step is None:
-            return results.view(run, None, {})
-        view = results.view(run, plan.activity(run.step), self.waiting(run.id))
+    def view(self, run: RunRecord) -> views.Run:
+        if run.status != "active":
+            return results.view(run, {})
+        view = results.view(run, self.waiting(run.id))
         if (driver := self.drivers.get(run.id)) and driver.trouble:
             view.state, view.activity = "waiting", f"paused. {driver.trouble}"
         return view

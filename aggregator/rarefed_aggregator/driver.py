@@ -9,15 +9,16 @@ import structlog
 from rarefed_aggregator.links import Link
 from rarefed_aggregator.monitoring import Monitoring
 from rarefed_aggregator.run.machine import Machine
-from rarefed_aggregator.run.state import Change, Run
+from rarefed_aggregator.run.state import Change, RunRecord
 from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_shared import views
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import NotFoundError, UnavailableError
-from rarefed_shared.wire.frames import Tensors
+from rarefed_shared.notices import Hold
 
 log = structlog.get_logger()
 
-Command = Callable[[Run, Tensors], Change]
+Command = Callable[[RunRecord, Tensors], Change]
 
 _RECENT_EVENTS = 64
 
@@ -31,7 +32,7 @@ class Driver:
         self._store, self._links, self._monitoring = store, links, monitoring
         self.run = stored.run
         self.machine: Machine | None = None
-        self.holds: dict[str, str] = {}  # sites that wait for their operator, and why
+        self.holds: dict[str, Hold] = {}  # sites that wait for their operator, and why
         self.recent: list[views.Event] = []  # spares followers a query for each step
         self.trouble: str | None = None  # why the last commit failed
         self.changed = asyncio.Event()  # set and replaced whenever there is news for followers
@@ -75,7 +76,7 @@ class Driver:
             if self._deadline:
                 self._deadline.cancel()
 
-    async def command(self, command: Command, audited: AuditedAction) -> Run | None:
+    async def command(self, command: Command, audited: AuditedAction) -> RunRecord | None:
         """Returns None if the run stopped before the command's turn came."""
         async with self._turn:
             try:
@@ -93,9 +94,9 @@ class Driver:
             before = self.run
             await self._commit(change, None)
             self._monitoring.rounds.inc(self.run.round - before.round)
-            if before.step and before.step is not self.run.step:
+            if before.plan.step and before.plan.step is not self.run.plan.step:
                 seconds, self._opened = time.monotonic() - self._opened, time.monotonic()
-                self._monitoring.step_seconds.labels(before.step.kind).observe(seconds)
+                self._monitoring.step_seconds.labels(before.plan.step.kind).observe(seconds)
         self._dispatch()
 
     async def _commit(self, change: Change, audited: AuditedAction | None) -> None:
@@ -134,10 +135,10 @@ class Driver:
             for site in self._links:  # what was heard in the meantime went with the old machine
                 self.machine.heard(site)
 
-    def _adopt(self, run: Run, machine: Machine | None) -> None:
+    def _adopt(self, run: RunRecord, machine: Machine | None) -> None:
         before, self.run, self.machine, self.trouble = self.run, run, machine, None
-        staying = {*run.roster, run.visitor} if machine else set()
-        for site in {*before.roster, *before.members} - staying:
+        staying = {*run.plan.roster} if machine else set()
+        for site in {*before.plan.roster} - staying:
             self.holds.pop(site, None)
             if link := self._links.get(site):
                 link.nudge(run.id)  # to tell it that the run is over
@@ -165,7 +166,7 @@ class Driver:
             self.wake()
             self.announce()
 
-    def waiting(self) -> dict[str, str]:
+    def waiting(self) -> dict[str, Hold]:
         """The sites that hold the run up, and why."""
         machine = self.machine
         if machine is None:
@@ -173,9 +174,9 @@ class Driver:
         waiting = {}
         for site in sorted(machine.awaited | set(self.run.absent if machine.blocked else ())):
             if site not in self._links:
-                waiting[site] = "not connected"
+                waiting[site] = Hold(code="not-connected", message="not connected")
             elif site in self.holds:
                 waiting[site] = self.holds[site]
             elif machine.blocked:
-                waiting[site] = "past the step's deadline"
+                waiting[site] = Hold(code="deadline", message="past the step's deadline")
         return waiting

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import RarefedError
-from rarefed_shared.wire.frames import Tensors
 
 Message = tuple[pb.AggregatorFrame, Tensors]
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from httpx_sse import EventSource
+
 from rarefed.transport import Transport, path
 from rarefed_node import views as node
 from rarefed_shared import documents, views
@@ -74,12 +76,9 @@ class Client(Transport):
         """The events after this id, until the run stops or the connection ends."""
         headers = {"Last-Event-ID": str(after)}
         with self._open("GET", path("runs", run_id, "events"), headers=headers) as response:
-            pending = b""
-            for chunk in response.iter_bytes():
-                *lines, pending = (pending + chunk).split(b"\n")
-                for line in lines:
-                    if line.startswith(b"data:"):
-                        yield views.Event.model_validate_json(line[5:])
+            for event in EventSource(response).iter_sse():
+                if event.data:
+                    yield views.Event.model_validate_json(event.data)
 
     def wait(
         self, run_id: str, on_event: Callable[[views.Event], None] | None = None, after: int = 0

@@ -14,10 +14,11 @@ from rarefed_node.data import reading
 from rarefed_node.data.formats import memory
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
+from rarefed_shared.arrays import Doubles, Floats
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import encode
-from rarefed_shared.model.network import Doubles, Floats, Network
+from rarefed_shared.model.network import Network
 
 if TYPE_CHECKING:
     import torch

@@ -59,7 +59,7 @@ def _add_control(
         return views.Status(
             site=identity and identity.site,
             connected=uplink.connected,
-            link=uplink.state,
+            link=uplink.status,
             paused=await asyncio.to_thread(lambda: state.approvals.paused),
             device=state.site_file().device,
             certificate_expires_at=identity and expiry(identity),
@@ -99,8 +99,8 @@ def _add_studies(router: APIRouter, state: NodeState, task_queue: TaskQueue) -> 
     @router.get("/v1/studies", tags=["studies"])
     def list_studies(page: Page) -> list[views.AskedStudy]:
         """The studies that the site has been asked to run, newest first."""
-        found = page.of(state.approvals.newest(page.cursor, page.to_fetch), lambda one: one[0])
-        return [study for _, study in found]
+        numbered = page.of(state.approvals.newest(page.cursor, page.to_fetch), lambda one: one[0])
+        return [study for _, study in numbered]
 
     @router.post("/v1/studies/{id}/approve", tags=["studies"])
     async def approve(study_id: Id, approval: views.Approval | None = None) -> views.AskedStudy:

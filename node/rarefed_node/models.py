@@ -31,14 +31,14 @@ class Models:
         raise NotFoundError("The node has no such model. `rarefed node models` lists those it has.")
 
     def listed(self) -> list[views.ReceivedModel]:
-        found = [
+        models = [
             views.ReceivedModel(
                 **Model.load(file).card.model_dump(include={"run_id", "study", "round", "sha256"}),
                 received_at=datetime.fromtimestamp(file.stat().st_mtime, UTC),
             )
             for file in self._files.values()
         ]
-        return sorted(found, key=lambda one: one.received_at, reverse=True)
+        return sorted(models, key=lambda one: one.received_at, reverse=True)
 
     def predict(
         self, run_id: str | None, site: SiteFile, given: list[views.Patient]

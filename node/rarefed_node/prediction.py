@@ -12,11 +12,11 @@ import numpy as np
 from rarefed_node.data import complaints, numbers, reading
 from rarefed_node.data.problems import DataError, Fault
 from rarefed_node.data.reading import Reading
-from rarefed_node.data.table import Indices, Mask, Table
+from rarefed_node.data.table import Table
 from rarefed_node.site_file import SiteFile
+from rarefed_shared.arrays import Doubles, Indices, Mask
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import Columns, plausible
-from rarefed_shared.model.network import Doubles
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,16 @@ class Patients:
 
 def admit(model: Model, calibrated_at: str | None, table: Table, site: SiteFile) -> Patients:
     """Refuses a table with a cell that cannot be read, or in which no row can have a risk."""
-    found = reading.interpret(table, site, model.card.features).require_sound()
-    notes = list(_notes(model, calibrated_at, found, site))
+    interpreted = reading.interpret(table, site, model.card.features).require_sound()
+    notes = list(_notes(model, calibrated_at, interpreted, site))
     scorable = np.ones(len(table.rows), bool)
     for note in notes:
         scorable[note.places] &= not note.withholds
     if len(scorable) and not scorable.any():
         raise DataError(table.name, *(note.fault for note in notes if note.withholds))
-    columns = found.columns
-    if found.count < len(table.rows):
-        columns = {name: values[found.records] for name, values in columns.items()}
+    columns = interpreted.columns
+    if interpreted.count < len(table.rows):
+        columns = {name: values[interpreted.records] for name, values in columns.items()}
     return Patients(table, columns, scorable, notes)
 
 
@@ -63,32 +63,32 @@ def predict(model: Model, calibrated_at: str | None, patients: Patients) -> tupl
 
 
 def _notes(
-    model: Model, calibrated_at: str | None, found: Reading, site: SiteFile
+    model: Model, calibrated_at: str | None, interpreted: Reading, site: SiteFile
 ) -> Iterator[Note]:
     def note(places: Indices, withholds: bool, what: str, remedy: str, name: str = "") -> Note:
         local = site.local_name(name) if name else None
         return Note(
-            places, Fault(what, remedy, local, found.table.rows[places].tolist()), withholds
+            places, Fault(what, remedy, local, interpreted.table.rows[places].tolist()), withholds
         )
 
     remedy = "Correct it, or leave it empty if it is not known."
-    empty = np.ones(found.count, bool)
+    empty = np.ones(interpreted.count, bool)
     for name, limits in plausible(model.card.features, model.fit(calibrated_at)[0]).items():
         feature, (low, high) = model.card.features[name], numbers.compact(limits)
-        if name in found.strays:
-            places, values = found.strays[name]
+        if name in interpreted.strays:
+            places, values = interpreted.strays[name]
             outside = f"outside {complaints.span(feature)}"
             if len(zeros := places[values == 0]):
                 yield note(zeros, False, f"0 is {outside}, and counts as not measured", "", name)
-            if len(records := found.records[places[values != 0]]):
+            if len(records := interpreted.records[places[values != 0]]):
                 empty[records] = False
                 what = f"a value is {outside}, so there is no risk"
-                yield note(found.rows_of(records), True, what, remedy, name)
-        elif (far := (found.columns[name] < low) | (found.columns[name] > high)).any():
+                yield note(interpreted.rows_of(records), True, what, remedy, name)
+        elif (far := (interpreted.columns[name] < low) | (interpreted.columns[name] > high)).any():
             what = "a value is far beyond those that the model learnt from, so there is no risk"
-            yield note(found.rows_of(far), True, what, remedy, name)
-    for values in found.columns.values():
+            yield note(interpreted.rows_of(far), True, what, remedy, name)
+    for values in interpreted.columns.values():
         if not (empty := empty & np.isnan(values)).any():
             break
-    if (blank := np.append(empty, True)[found.records]).any():
+    if (blank := np.append(empty, True)[interpreted.records]).any():
         yield note(np.flatnonzero(blank), True, "no feature has a value, so there is no risk", "")

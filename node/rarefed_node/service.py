@@ -17,10 +17,10 @@ from rarefed_node.task_queue import TaskQueue
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared.errors import InputError, RarefedError
 from rarefed_shared.model.file import Card
+from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.service import http
 from rarefed_shared.service.files import exclusive
 from rarefed_shared.service.http import HttpOptions
-from rarefed_shared.steps import Brief, Report
 from rarefed_shared.wire.invitation import Invitation
 
 log = structlog.get_logger()
@@ -80,7 +80,7 @@ async def _work(
 ) -> None:
     if invitation:
         await uplink.enrol(invitation)
-    await asyncio.to_thread(Trainer(state.site_file().device).warm_up)
+    await asyncio.to_thread(Trainer.for_site(state.site_file()).warm_up)
     for model in (Brief, Report, Card):  # or the first run would wait for their schemas
         model.model_rebuild()
     ready.set()

@@ -14,6 +14,7 @@ from rarefed_shared.training import MAX_ROUNDS
 MAX_HEADING_ROWS = 100
 
 Code = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]  # "" is empty
+EngineName = Literal["fused", "torch"]
 Take = Literal["first", "last", "lowest", "highest"]
 
 
@@ -56,7 +57,7 @@ class Policy(Document):
     columns: tuple[Text, ...] | None = Field(None, description="Source columns a study may use.")
     max_parameters: int = Field(MAX_PARAMETERS, ge=1)
     max_rounds: int = Field(MAX_ROUNDS, ge=1)
-    max_work: float = Field(1e15, gt=0, description="Rows × parameters, summed over one round.")
+    max_work: float = Field(1e15, gt=0, description="Rows × parameters, summed over one step.")
     max_threads: int = Field(4, ge=1)
 
 
@@ -77,11 +78,14 @@ class SiteFile(Document):
     visit_column: Text | None = None
     columns: dict[Text, Rule] = {}
     policy: Policy = Policy()
+    engine: EngineName | None = Field(None, description="Default: fused on a CPU, else torch.")
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?|mps)$")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         distinct(map(name_key, self.columns), "the column")
+        if self.engine == "fused" and self.device != "cpu":
+            raise ValueError("the fused engine runs only on a CPU")
         if not self.one_row_per and any(r.visit or r.take for r in self.columns.values()):
             raise ValueError("`visit` and `take` choose among the rows that `one_row_per` gathers")
         return self

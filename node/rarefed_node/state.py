@@ -62,5 +62,5 @@ class NodeState:
             try:
                 self._file, self._changed = site_file.load(self._path), stamp
             except InputError as error:  # it may be in the middle of an edit
-                raise NotNowError("its site file is not valid", str(error)) from None
+                raise NotNowError("site-file", "its site file is not valid", str(error)) from None
         return self._file

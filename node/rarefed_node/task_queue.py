@@ -13,8 +13,8 @@ from rarefed_node import views
 from rarefed_node.link.identity import Identity
 from rarefed_node.responder import Reply, Responder, parse
 from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import RarefedError
-from rarefed_shared.wire.frames import Tensors
 
 _RETRY_SECONDS = 3
 
@@ -24,7 +24,7 @@ Outbox = asyncio.Queue[Reply]
 @dataclass
 class _QueuedTask:
     task: pb.Task
-    models: Tensors
+    tensors: Tensors
     outbox: Outbox
     state: str = "queued"
 
@@ -38,10 +38,10 @@ class TaskQueue:
         self._tidy = False
         self._wake = asyncio.Event()
 
-    def take(self, task: pb.Task, models: Tensors, outbox: Outbox) -> None:
+    def take(self, task: pb.Task, tensors: Tensors, outbox: Outbox) -> None:
         run_id = task.ticket.run_id
         self._drop(run_id, unless_brief=task.brief)
-        self._queued[run_id] = _QueuedTask(task, models, outbox)
+        self._queued[run_id] = _QueuedTask(task, tensors, outbox)
         self._active.add(run_id)
         self._wake.set()
 
@@ -80,10 +80,10 @@ class TaskQueue:
                 brief = parse(queued_task.task.brief)
             except RarefedError:
                 continue  # it is about to be refused
-            step = f"{brief.step.kind} {getattr(brief.step, 'round', '')}".strip()
+            step = brief.step.activity()[1]
             listed.append(
                 views.Work(
-                    run_id=run_id, study=brief.study.name, step=step, state=queued_task.state
+                    run_id=run_id, study=brief.plan.study.name, step=step, state=queued_task.state
                 )
             )
         return listed
@@ -106,7 +106,7 @@ class TaskQueue:
                             responder.respond,
                             identity(),
                             queued_task.task,
-                            queued_task.models,
+                            queued_task.tensors,
                         )
                         self._current = None
                         self._finish(queued_task, reply)

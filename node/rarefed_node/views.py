@@ -62,7 +62,9 @@ class LedgerEntry(View):
     masked: bool
     bytes: int
     sha256: str
-    figures: dict[str, Any] = Field(description="All that the aggregator can read of the message.")
+    figures: dict[str, Any] = Field(
+        description="All that the aggregator can read of the message, and what is `summed`."
+    )
 
 
 class ColumnCheck(View):

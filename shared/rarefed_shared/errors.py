@@ -1,6 +1,9 @@
 """Every failure that a user can act on. Its message is shown as it is, with no traceback."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from rarefed_shared.notices import FailureCode
 
 
 class RarefedError(Exception):
@@ -15,6 +18,14 @@ class UnauthorizedError(RarefedError):
 
 class ForbiddenError(RarefedError):
     status = 403
+
+
+class RefusedError(ForbiddenError):
+    """A node will not do a task."""
+
+    def __init__(self, code: "FailureCode", message: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class NotFoundError(RarefedError):

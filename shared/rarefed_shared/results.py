@@ -1,12 +1,13 @@
 """The figures that sites publish and runs report. No numeric library is needed to read them."""
 
+from collections.abc import Mapping
 from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
 from rarefed_shared.documents import Document
+from rarefed_shared.notices import Absence, AbsenceCode, Note
 
-Note = Annotated[str, StringConstraints(max_length=4000, pattern=r"^[^\x00-\x09\x0b-\x1f\x7f]*$")]
 Count = Annotated[int, Field(ge=0, le=10**12)]
 
 # Under this many rows of the rarest class, a validation says little (Collins, Ogundimu and
@@ -24,14 +25,19 @@ class Metrics(Document):
     auroc: float | None = Field(None, description="Beyond two classes, the mean of one-vs-rest.")
     brier: float | None = Field(None, description="Beyond two classes, summed over classes.")
     reasons: dict[Note, Note] = {}
+    reason_codes: dict[Note, AbsenceCode] = {}
 
     @classmethod
     def figures(cls) -> list[str]:
-        return [name for name in cls.model_fields if name not in ("reasons", "intervals")]
+        others = ("reasons", "reason_codes", "intervals")
+        return [name for name in cls.model_fields if name not in others]
 
     @classmethod
-    def missing(cls, reason: str) -> Self:
-        return cls(reasons=dict.fromkeys(cls.figures(), reason))
+    def missing(cls, why: Absence) -> Self:
+        return cls(
+            reasons=dict.fromkeys(cls.figures(), why.message),
+            reason_codes=dict.fromkeys(cls.figures(), why.code),
+        )
 
 
 class Assessment(Metrics):
@@ -81,6 +87,16 @@ class Performance(Document):
     local: Group | None = Field(None, description="Each site's model trained on its rows alone.")
     left_out: Group | None = Field(None, description="A model trained without the site.")
     subgroups: dict[Note, dict[Note, Group]] = Field({}, description="By feature, then by value.")
+
+    @classmethod
+    def of(cls, groups: Mapping[tuple[str, ...], Group]) -> Self:
+        """From groups named (key,) or (feature, value)."""
+        subgroups: dict[str, dict[str, Group]] = {}
+        for (feature, *value), group in groups.items():
+            if value:
+                subgroups.setdefault(feature, {})[value[0]] = group
+        whole = {name[0]: group for name, group in groups.items() if len(name) == 1}
+        return cls.model_validate({**whole, "subgroups": subgroups})
 
 
 class Flow(Document):

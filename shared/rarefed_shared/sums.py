@@ -1,109 +1,94 @@
-"""The vector that a site answers a step with: its named parts, and what they may hold.
-
-One site's terms and the federation's sum have the same layout and pass the same check.
-"""
+"""The one vector that a site answers a step with, and its sum over sites, as named parts."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefed_shared.arrays import Doubles, Fixed
 from rarefed_shared.errors import InputError
-from rarefed_shared.model.calibration import RISK_BINS, scored_classes
-from rarefed_shared.stats.moments import MAGNITUDE_BINS
-from rarefed_shared.stats.selection import SLOPES
-from rarefed_shared.steps import Brief, Calibrate, Evaluate, Profile, Train, Validate
-from rarefed_shared.study import Study
 from rarefed_shared.wire import fixed_point
-from rarefed_shared.wire.fixed_point import Fixed
-from rarefed_shared.wire.frames import Tensors
 
 TERMS = "terms"  # the name of an answer's one tensor
 MAX_BYTES = 1 << 30  # for one message's tensors
 
-Parts = Mapping[str, Fixed]
 
-# No Adam step moves a weight by more than this many learning rates:
-# (1 − β1) / √((1 − β2)(1 − β1²/β2)).
-_ADAM_REACH = 7.3
-
-
-def groups(study: Study) -> list[tuple[str, ...]]:
-    """The sets of test risks that an evaluation pools, in their order in the vector."""
-    subgroups = [
-        (name, level)
-        for name in study.evaluation.subgroups
-        for level in study.features[name].levels
-    ]
-    return [("model",), ("uncalibrated",), ("local",), *subgroups]
+class Part(NamedTuple):
+    shape: tuple[int, ...]
+    real: bool = False  # in fixed point; otherwise whole numbers
+    signed: bool = False
 
 
-def layout(brief: Brief) -> dict[str, tuple[int, ...]]:
-    """The shape of each part. A step with none has no sum."""
-    study, step = brief.study, brief.step
-    classes = len(study.classes)
-    scored = len(scored_classes(classes))
-    match step:
-        case Profile():
-            numbers = sum(feature.type == "number" for feature in study.features.values())
-            return {
-                "rows": (1,),
-                "has_class": (classes,),
-                "moments": (study.inputs, 3, fixed_point.LIMBS),
-                "magnitudes": (numbers, MAGNITUDE_BINS),
-                "signed": (numbers,),
-            }
-        case Train(jobs=jobs):
-            weights = {job.model: (brief.network(job.settings).size,) for job in jobs}
-            return {"rows": (len(jobs),), "loss": (len(jobs),), **weights}
-        case Validate(candidates=candidates):
-            return {"rows": (1,), "loss": (len(candidates), len(SLOPES))}
-        case Calibrate():
-            return {
-                "gradient": (classes,),
-                "hessian": (classes, classes),
-                "counts": (scored, RISK_BINS),
-            }
-        case Evaluate(pooled=True):
-            count = len(groups(study))
-            return {
-                "rows": (1,),
-                "importance": (len(study.features),),
-                "counts": (count, scored, 2, RISK_BINS),
-                "flagged": (count, scored, 2),
-                "merged": (count,),
-            }
-    return {}
+class Term(NamedTuple):
+    """What one site adds to a part: `weight` times `values`."""
+
+    values: NDArray[Any]
+    weight: int = 1
 
 
-def length(shapes: Mapping[str, tuple[int, ...]]) -> int:
-    return sum(math.prod(shape) for shape in shapes.values())
+Layout = Mapping[str, Part]
 
 
-def split(vector: Fixed, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Fixed]:
-    """Views of the vector's parts."""
-    parts, start = {}, 0
-    for name, shape in shapes.items():
-        parts[name] = vector[start : start + math.prod(shape)].reshape(shape)
-        start += math.prod(shape)
-    return parts
+class Total(Protocol):
+    def counts(self, part: str) -> Fixed: ...
+
+    def reals(self, part: str, divisor: int = 1) -> Doubles: ...
 
 
-def check(brief: Brief, models: Tensors, parts: Parts, rows: int, sites: int) -> None:
-    """Refuses terms that no honest `sites` sites with `rows` training rows could have sent."""
-    room = fixed_point.headroom(len(brief.members)) * sites
-    largest = {}
-    for name, part in parts.items():
-        low = int(part.min(initial=0))
-        largest[name] = max(-low, int(part.max(initial=0)))
-        if largest[name] > room:
-            raise InputError("a value is too large to add up")
-        if low < 0 and name in ("rows", "loss", "magnitudes", "counts", "flagged", "merged"):
-            raise InputError(f'"{name}" is negative')
-    if not isinstance(brief.step, Train):
-        return
-    for job, weight in zip(brief.step.jobs, parts["rows"].tolist(), strict=True):
-        if weight > rows:
-            raise InputError("an update claims more rows than were profiled")
-        reach = _ADAM_REACH * job.settings.learning_rate * job.settings.steps(rows)
-        start = float(max(-models[job.model].min(), models[job.model].max()))
-        if largest[job.model] > (start + reach + 1e-6) * weight * fixed_point.ONE:
-            raise InputError("an update is larger than this training could have made it")
+def length(layout: Layout) -> int:
+    return sum(math.prod(part.shape) for part in layout.values())
+
+
+class Vector:
+    """One site's terms or the federation's sum. They have one layout and pass one check."""
+
+    def __init__(self, layout: Layout, values: Fixed | None = None) -> None:
+        self.layout = layout
+        self.values = np.zeros(length(layout), np.int64) if values is None else values
+        self.parts: dict[str, Fixed] = {}  # views of `values`
+        start = 0
+        for name, part in layout.items():
+            end = start + math.prod(part.shape)
+            self.parts[name], start = self.values[start:end].reshape(part.shape), end
+
+    def put(self, part: str, term: Term, sites: int) -> None:
+        """Leaves room for `sites` such terms."""
+        if self.layout[part].real:
+            fixed_point.encode(term.values, sites, term.weight, out=self.parts[part])
+        else:
+            self.parts[part][...] = term.values * term.weight
+
+    def counts(self, part: str) -> Fixed:
+        return self.parts[part]
+
+    def reals(self, part: str, divisor: int = 1) -> Doubles:
+        return fixed_point.decode(self.parts[part], divisor)
+
+    def checked_magnitudes(self, members: int, contributors: int) -> dict[str, int]:
+        """Each part's largest, unless no `contributors` of `members` sites could have sent it."""
+        room, largest = fixed_point.headroom(members) * contributors, {}
+        for name, values in self.parts.items():
+            low = int(values.min(initial=0))
+            largest[name] = max(-low, int(values.max(initial=0)))
+            if largest[name] > room:
+                raise InputError("a value is too large to add up")
+            if low < 0 and not self.layout[name].signed:
+                raise InputError(f'"{name}" is negative')
+        return largest
+
+
+@dataclass(frozen=True)
+class OwnTotal:
+    """One site's terms as their own total. They never travel, so nothing is rounded."""
+
+    terms: Mapping[str, Term]
+
+    def counts(self, part: str) -> Fixed:
+        return self.terms[part].values.astype(np.int64) * self.terms[part].weight
+
+    def reals(self, part: str, divisor: int = 1) -> Doubles:
+        values, weight = self.terms[part]
+        return values.astype(np.float64) * weight / divisor

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from rarefed_shared.documents import Body
+from rarefed_shared.notices import Activity, FailureCode, HoldCode, Notice
 from rarefed_shared.results import Assessment, ColumnSummary, Metrics, Performance, Trial
 from rarefed_shared.study import SiteName, Study, Text
 from rarefed_shared.training import MAX_ROUNDS, Settings
@@ -43,12 +44,15 @@ class RunSummary(View):
     rounds: int = Field(description="Planned rounds. A search may still choose fewer.")
     waiting_for: list[str] = Field([], description="Sites without which the run cannot go on.")
     waiting_reasons: dict[str, str] = Field({}, description="Why it waits for each.")
+    waiting_codes: dict[str, HoldCode] = Field({}, description="The same, for programs.")
 
 
 class Run(RunSummary):
     activity: str | None = Field(description="The open step, in words.")
     error: str | None = Field(description="Why the run failed.")
+    error_code: FailureCode | None = None
     warnings: list[str]
+    notices: list[Notice] = Field([], description="The warnings, each with its code.")
     masked: bool
     model_sha256: str | None = Field(description="Digest of the global weights.")
     study: Study
@@ -86,6 +90,7 @@ class Event(View):
     id: int | None = None
     type: Literal["state", "step", "round", "waiting", "site", "warning"]
     message: str
+    activity: Activity | None = Field(None, description="Of the step that a `step` event opens.")
     round: int
     rounds: int
 

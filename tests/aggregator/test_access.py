@@ -111,7 +111,8 @@ def test_a_site_cannot_touch_a_run_that_it_is_not_in(stack):
     client.invite("away")
     run = client.start(cohorts.quick(federation={"sites": ["away"]}))
     ticket = pb.Ticket(
-        run_id=run.id, stub=stack.service.leading.coordinator.drivers[run.id].machine.stub
+        run_id=run.id,
+        request_id=stack.service.leading.coordinator.drivers[run.id].machine.request_id,
     )
 
     async def meddle(stub):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from rarefed_aggregator.run import commands
-from rarefed_aggregator.run.strategies import STRATEGIES
 from rarefed_node.responder import Reply
 from rarefed_shared import sums
 from rarefed_shared.errors import RarefedError
+from rarefed_shared.learners.strategies import STRATEGIES
 from rarefed_shared.training import Settings
 from rarefed_shared.wire import fixed_point
 from tests.support import cohorts
@@ -30,7 +30,7 @@ def begin(world, training=None, **federation):
 def tampered(world, name, change):
     reply = world.ask(name)
     terms = reply.tensors[sums.TERMS].copy()
-    changed = change(terms, sums.split(terms, sums.layout(world.machine.brief)))
+    changed = change(terms, sums.Vector(world.machine.brief.layout, terms).parts)
     return Reply(reply.frame, {sums.TERMS: terms if changed is None else changed})
 
 
@@ -79,7 +79,7 @@ def _absurd(_, parts):
 
 
 def _inflated(_, parts):
-    parts["rows"][0] *= 100
+    parts["final: rows"][0] *= 100
 
 
 BAD = {
@@ -108,7 +108,7 @@ def test_with_sites_to_spare_a_run_goes_on_without_the_one_at_fault(world):
     begin(world, min_sites=2).advance(in_round(2))
     world.deliver("south", tampered(world, "south", _absurd))
     run = world.advance()
-    assert (run.status, list(run.left_out), run.roster) == (
+    assert (run.status, list(run.excluded), run.plan.roster) == (
         "finished",
         ["south"],
         ("north", "west"),
@@ -120,7 +120,7 @@ def test_by_default_a_deadline_drops_nobody(world):
     world.phase(silent=["west"])
     assert (world.machine.blocked, world.machine.awaited, world.run.round) == (True, {"west"}, 1)
     world.command(commands.drop(world.run, "west"))
-    assert world.advance().left_out == {"west": "dropped by an operator"}
+    assert world.advance().excluded == {"west": "dropped by an operator"}
 
 
 @pytest.mark.parametrize("masking", [False, True])

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rarefed_aggregator.run import plan
-from rarefed_node import responder
+from rarefed_aggregator.run import recording
+from rarefed_node.gate.gate import Gate
 from rarefed_proto.v1 import federation_pb2
 from rarefed_proto.v1 import masking_pb2 as pb
 from rarefed_shared import sums
@@ -34,21 +34,20 @@ class Spy:
 
     def __init__(self, patch):
         self.terms, self.sums = {}, []
-        answer, absorb = responder.answer, plan.absorb
+        answer, close_step = Gate.answer, recording.close_step
 
-        def answering(site, brief, models):
-            done = answer(site, brief, models)
-            self.terms[brief.model_dump_json(), site.name] = done.terms
+        def answering(gate, brief, tensors):
+            done = answer(gate, brief, tensors)
+            self.terms[brief.model_dump_json(), gate.site.name] = done.terms.values
             return done
 
-        def absorbing(change, checkpoint, outcome):
-            if outcome.total:
-                total = np.concatenate([part.ravel() for part in outcome.total.values()])
-                self.sums.append((change.run.step, list(outcome.reports), total))
-            absorb(change, checkpoint, outcome)
+        def closing(change, checkpoint, total, reports):
+            if total.layout:
+                self.sums.append((change.run.plan.step, list(reports), total.values))
+            close_step(change, checkpoint, total, reports)
 
-        patch.setattr(responder, "answer", answering)
-        patch.setattr(plan, "absorb", absorbing)
+        patch.setattr(Gate, "answer", answering)
+        patch.setattr(recording, "close_step", closing)
 
     def updates(self):
         return [terms for (brief, _), terms in self.terms.items() if '"kind":"train"' in brief]
@@ -58,7 +57,7 @@ def test_masked_and_unmasked_runs_give_the_same_results(world):
     masked, clear = (
         world.begin(cohorts.study(federation={"masking": flag})).advance() for flag in (None, False)
     )
-    assert (masked.masked, clear.masked, masked.status) == (True, False, "finished")
+    assert (masked.plan.masked, clear.plan.masked, masked.status) == (True, False, "finished")
     assert (masked.model_sha256, masked.pooled) == (clear.model_sha256, clear.pooled)
 
 
@@ -72,11 +71,11 @@ def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatc
     totals = [total for step, _, total in spy.sums if step.kind == "train"]
     size = len(totals[0])
     seen = [vector for vector in seen if len(vector) == size] + totals
-    candidates = np.array(seen + [a - b for a, b in itertools.permutations(seen, 2)])[:, 2:]
+    candidates = np.array(seen + [a - b for a, b in itertools.permutations(seen, 2)])[:, 1:-1]
     assert len(spy.updates()) > 30
     for update in spy.updates():
         # Not even nearly, in units of one row's weight: a real update is some 1e7 away from zero.
-        assert np.abs((candidates - update[2:]).astype(float)).max(axis=1).min() > 1e6
+        assert np.abs((candidates - update[1:-1]).astype(float)).max(axis=1).min() > 1e6
     # The check can fail: without masking, updates are among what is received.
     world.begin(cohorts.quick(federation={"masking": False})).advance()
     received = [reply.tensors[sums.TERMS] for _, reply in world.received]

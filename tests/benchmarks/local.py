@@ -55,14 +55,12 @@ def step(_):
 
     from rarefed_node.training.reference import TorchEngine
 
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     Trainer().warm_up()
     paper = ((10, 128, 128, 2), 24)
     for widths, batch in [paper, *SHAPES]:
         network = Network(widths)
         job = (network, network.initial(0), Settings(batch_size=batch))
-        ours = 1e6 * _step_seconds(Trainer().engine(*job), widths, batch)
+        ours = 1e6 * _step_seconds(Trainer().start_engine(*job), widths, batch)
         theirs = 1e6 * _step_seconds(TorchEngine(*job, "cpu"), widths, batch)
         ratio(f"A step of {widths}, batch {batch}: torch / Rarefed", theirs, ours, "µs")
         if (widths, batch) == paper:

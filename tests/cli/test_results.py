@@ -15,9 +15,9 @@ from rarefed.simulation.in_process import federate
 from rarefed_aggregator.pages import report
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import split
-from rarefed_node.work import fitting
 from rarefed_shared.errors import RarefedError
-from rarefed_shared.model import calibration
+from rarefed_shared.outcomes import Classes
+from rarefed_shared.stats.log_odds import histogram, log_odds
 from rarefed_shared.training import Threshold
 from tests.support import cohorts
 
@@ -34,7 +34,7 @@ def test_pooled_figures_match_scikit_learn_on_the_pooled_test_rows(min_cell):
     run, model = federate(cohorts.quick(evaluation=BY_SEX), as_cohorts(frames), min_cell)
     tests = []
     for name, rows in frames.items():
-        rows = rows.iloc[split(cohorts.cohort(rows), 0.2, 0).test]
+        rows = rows.iloc[split(cohorts.cohort(rows), cohorts.study()).test]
         risk, label = (
             RiskModel(model).predict_proba(rows, name),
             RiskModel(model).predict(rows, name),
@@ -75,7 +75,7 @@ def test_nothing_is_fitted_or_chosen_on_test_rows():
     sites = as_cohorts(cohorts.frames(), by_patient=True)
     run, model = federate(cohorts.study(), sites)
     for name, cohort in sites.items():
-        held_out = np.isin(np.arange(len(cohort.outcomes)), split(cohort, 0.2, 0).test)
+        held_out = np.isin(np.arange(len(cohort.outcomes)), split(cohort, cohorts.study()).test)
         columns = cohort.columns | {"chol": np.where(held_out, -1e6, cohort.columns["chol"])}
         sites[name] = replace(
             cohort, columns=columns | {"age": np.where(held_out, np.nan, columns["age"])}
@@ -110,15 +110,16 @@ def test_the_default_finds_an_interaction_among_noise_and_gives_true_risks():
 def test_a_site_with_few_events_leans_toward_the_federations_threshold():
     random = np.random.default_rng(0)
     scores = np.stack([np.zeros(400), random.normal(0, 0.2, 400)])
-    wide = calibration.histogram(random.normal(-2, 2, 10_000))[None].astype(np.float32)
-    plain = calibration.Calibration.identity(2, Threshold())
+    wide = histogram(random.normal(-2, 2, 10_000))[None].astype(np.float32)
+    outcome = Classes(("well", "ill"))
+    plain = outcome.uncalibrated(Threshold())
 
     def pull(events):
-        counts = np.array([400 - events, events])
+        y = (np.arange(400) < events).astype(np.intp)
         own, shrunk = (
-            fitting.own_calibration(scores, counts, plain, h, Threshold()) for h in (None, wide)
+            outcome.calibrate_at_site(y, scores, plain, h, Threshold()) for h in (None, wide)
         )
-        return np.diff(calibration.log_odds(np.array([own.thresholds[1], shrunk.thresholds[1]])))[0]
+        return np.diff(log_odds(np.array([own.thresholds[1], shrunk.thresholds[1]])))[0]
 
     assert pull(4) > 4 * pull(100) > 0
 
@@ -181,7 +182,7 @@ def test_without_test_rows_every_row_trains():
 
 def test_a_constant_model_says_so():
     run, _ = federate(cohorts.quick({"sparsity": 10}), cohorts.cohorts())
-    assert run.warnings[-1].startswith("THE MODEL IS CONSTANT")
+    assert run.notices[-1].code == "constant-model"
     assert '<p class="alert">THE MODEL IS CONSTANT' in report.render(run, [])
 
 
@@ -192,6 +193,9 @@ def test_the_profile_flags_units_empty_columns_and_leaks():
     frames["leak"]["smoker"] = frames["leak"].outcome
     frames["leak"]["age"] = 40 + 30 * frames["leak"].outcome + np.arange(200) % 20
     run, _ = federate(cohorts.quick(), as_cohorts(frames), min_cell=5)
+    assert [one.code for one in run.notices] == [
+        *("equals-outcome", "equals-outcome", "other-unit", "constant-column", "empty-column")
+    ]
     assert [re.match(r'\w+: "\w+" \w+ \w+', flag)[0] for flag in run.warnings] == [
         'leak: "age" nearly equals',
         'leak: "smoker" nearly equals',
@@ -238,7 +242,7 @@ def test_one_wild_value_does_little_harm(training, value):
         for n, rows in cohorts.frames().items()
     }
     clean, _ = federate(study, as_cohorts(frames, True), min_cell=5)
-    row = split(cohorts.cohort(frames["west"], True), 0.2, 0).training[0]
+    row = split(cohorts.cohort(frames["west"], True), cohorts.study()).training[0]
     frames["west"].loc[row, "age"] = value
     run, _ = federate(study, as_cohorts(frames, True), min_cell=5)
     assert run.within_site_auroc == pytest.approx(clean.within_site_auroc, abs=0.01)

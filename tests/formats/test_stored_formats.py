@@ -1,11 +1,12 @@
 """What a release stored must open whole in every later one.
 
-Each archive holds an aggregator's and two nodes' state folders, on made-up rows and with throwaway
-keys: one finished run, its export, and one run that was stopped in the middle of training.
+Each archive holds an aggregator's and its nodes' state folders, on made-up rows and with throwaway
+keys: finished runs, an export, and a run that was stopped while it was active.
 """
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 import pytest
 
 from rarefed import load_model
+from tests.support import postgres
 
 
 @pytest.mark.parametrize("version", ["1"])
@@ -36,3 +38,44 @@ def test_stored_state_opens_and_its_runs_go_on(stack, tmp_path, version):
 
     assert client.wait(then["active"]).state == "finished"  # under the approvals given back then
     assert client.wait(client.extend(run.id, 1).id).round == run.round + 1
+
+
+def assert_holds(now, then, place="run"):
+    """All that was there still is. Keys may have been added."""
+    if isinstance(then, dict):
+        for key in then:
+            assert_holds(now[key], then[key], f"{place}.{key}")
+    elif isinstance(then, list):
+        for ours, theirs in zip(now, then, strict=True):
+            assert_holds(ours, theirs, place)
+    else:
+        assert now == then, place
+
+
+def test_a_postgresql_database_opens_whole(stack, tmp_path, postgres_url):
+    shutil.unpack_archive(Path(__file__).with_name("1-postgresql.tar.xz"), tmp_path, filter="data")
+    restore = [postgres.program("pg_restore"), "-d", postgres_url, tmp_path / "aggregator.dump"]
+    subprocess.run(restore, check=True)
+    then, client = (
+        json.loads((tmp_path / "then.json").read_text()),
+        stack.aggregator(database=postgres_url),
+    )
+    runs = {name: client.run(run["id"]) for name, run in then["runs"].items()}
+    assert_holds({name: run.model_dump(mode="json") for name, run in runs.items()}, then["runs"])
+    finished = runs["finished"]
+    assert_holds(
+        [one.model_dump(mode="json") for one in client.rounds(finished.id)], then["rounds"]
+    )
+    assert finished.sites["east"].external and runs["constant"].notices[-1].code == "constant-model"
+    assert "withheld" in finished.sites["east"].metrics.reason_codes.values()
+    client.export(finished.id, tmp_path / "again")
+    risks = load_model(tmp_path / "again").predict_proba(
+        pd.read_csv(tmp_path / "north/rows.csv"), "north"
+    )
+    np.testing.assert_allclose(risks[:, 1], then["risks"], atol=1e-6)
+
+    north, _ = (stack.node(name, moved=True) for name in ("north", "south"))
+    assert len(list(north.ledger(finished.id))) == then["ledger_entries"]
+    assert client.wait(then["active"]).state == "finished"
+    assert client.wait(client.resume(runs["cancelled"].id).id).round == 40
+    assert {one.state for one in north.studies()} == {"approved"}

@@ -11,7 +11,7 @@ import pytest
 
 from rarefed import load_model
 from rarefed_aggregator.coordinator import Coordinator
-from rarefed_node import responder
+from rarefed_node.gate.gate import Gate
 from rarefed_shared.errors import InputError
 from tests.support import cohorts
 from tests.support.waiting import until
@@ -64,7 +64,9 @@ def test_approval_of_a_masked_run_does_not_cover_an_unmasked_one(stack):
 def test_pause_holds_work_across_a_restart_and_never_blocks_the_api(stack):
     node, client = one_site(stack), stack.client
     run = client.start(cohorts.quick({"local_steps": 9_000_000, "hidden": [256, 256]}))
-    until(lambda: [(w.step, w.state) for w in node.status().work] == [("train 1", "working")])
+    until(
+        lambda: [(w.step, w.state) for w in node.status().work] == [("training round 1", "working")]
+    )
     assert node.pause().paused
     until(lambda: client.run(run.id).waiting_reasons == {"north": "paused by its operator"})
     stack.stop("north")
@@ -182,7 +184,10 @@ def test_the_ledger_lists_every_message_that_arrived(stack, received):
     arrived = {(len(m), hashlib.sha256(m).hexdigest()) for site, m in received if site == "north"}
     assert len(arrived) > 10 and arrived <= {(entry.bytes, entry.sha256) for entry in entries}
     evaluation = next(entry for entry in entries if entry.kind == "evaluate")
-    assert evaluation.masked
+    assert (
+        evaluation.masked
+        and "the test loss with each feature shuffled" in evaluation.figures["summed"]
+    )
     shown = evaluation.figures["performance"]["model"]["metrics"]["auroc"]
     assert shown == run.sites["north"].metrics.auroc
 
@@ -214,7 +219,7 @@ def test_no_planted_value_reaches_the_aggregator_or_a_log(stack, received, capfd
         runs.append(stack.finish(studies[0]))
         assert runs[-1].state == "failed"
     cohorts.write_site(stack.folder / "north", rows, patient_id="mrn")
-    monkeypatch.setattr(responder, "answer", lambda *_: float("MARKER-IN-A-LIBRARYS-ERROR"))
+    monkeypatch.setattr(Gate, "answer", lambda *_: float("MARKER-IN-A-LIBRARYS-ERROR"))
     assert "internal error (ValueError)" in stack.finish(studies[0]).error
 
     node_token = (stack.folder / "north/state/node.token").read_text()

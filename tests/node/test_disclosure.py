@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rarefed.simulation.in_process import federate
-from rarefed_node.work import disclosure
-from rarefed_node.work.release import Risks, release_by, release_whole
-from rarefed_shared.model.calibration import Calibration
+from rarefed_node.gate import disclosure
+from rarefed_node.gate.risks import by_level, whole
+from rarefed_shared.outcomes import Classes
 from rarefed_shared.training import Threshold
 from tests.support import cohorts
 
-CLASSES = ("well", "ill")
+OUTCOME = Classes(("well", "ill"))
 
 
 @given(st.lists(st.integers(0, 12), min_size=2, max_size=5))
@@ -22,14 +22,14 @@ def test_blurring_keeps_the_total_and_leaves_large_counts_alone(counts):
     assert (blurred.tolist() == counts) or disclosure.small(counts, 5)
 
 
-@pytest.mark.parametrize("total", [6, 8, 9, 40])
+@pytest.mark.parametrize("total", range(5, 41))
 def test_no_blurred_count_points_to_a_single_true_one(total):
+    """The origins of what is shown are all splits with a small count, on either side."""
     origins = {}
-    for events in range(1, min(5, total)):
-        shown = tuple(disclosure.blur(np.array([total - events, events]), 5))
-        origins.setdefault(shown, []).append(events)
-    assert min(map(len, origins.values())) >= (4 if total >= 9 else 1)
-    assert len(origins) <= 2
+    for events in range(1, total):
+        if disclosure.small(counts := np.array([total - events, events]), 5):
+            origins.setdefault(tuple(disclosure.blur(counts, 5)), []).append(events)
+    assert origins and min(map(len, origins.values())) >= 4
 
 
 @given(st.lists(st.floats(-15, 15), min_size=5, max_size=200))
@@ -59,31 +59,32 @@ def test_a_column_is_called_constant_only_at_a_value_that_many_patients_share(va
 def risks(events, rows=60):
     scores = np.stack([np.zeros(rows), np.random.default_rng(0).normal(0, 1, rows)])
     truth = (np.arange(rows) < events).astype(np.intp)
-    return Risks.of(scores, truth, Calibration.identity(2, Threshold()))
+    plain = OUTCOME.uncalibrated(Threshold())
+    return OUTCOME.summarise(truth, OUTCOME.risks(scores, plain), plain)
 
 
 def test_one_to_four_events_all_read_the_same():
     for events in range(1, 5):
-        found = release_whole(risks(events), CLASSES, 5)
+        found = whole(risks(events), 5)
         assert found.counts.sum(axis=2).tolist() == [[58, 2]]
         assert found.group.class_counts is None and not found.group.curves
-        assert all(why.startswith("withheld") for why in found.group.metrics.reasons.values())
+        assert set(found.group.metrics.reason_codes.values()) == {"withheld"}
         assert found.group.metrics.auroc is found.group.metrics.loss is None
 
 
 def test_a_small_confusion_cell_withholds_only_the_figures_it_follows_from():
-    found = release_whole(risks(8), CLASSES, 5)
+    found = whole(risks(8), 5)
     assert found.group.metrics.auroc is not None
     assert found.group.metrics.sensitivity is found.group.metrics.accuracy is None
     assert found.flagged[0, 1] in (0, 8)
 
 
 def test_a_small_subgroup_cannot_be_had_by_subtraction():
-    whole = risks(30, 120)
+    everyone = risks(30, 120)
     left_over = set()
     for few in range(1, 5):
         sex = np.where((np.arange(120) < few) | (np.arange(120) >= 90), 0.0, 1.0)
-        female, male = release_by(whole, sex, 2, CLASSES, 5)
+        female, male = by_level(everyone, sex, 2, 5)
         assert female.group.class_counts is male.group.class_counts is None
         left_over.add(30 - male.counts[0, 1].sum())
     assert len(left_over) == 1
@@ -95,7 +96,7 @@ def test_a_small_site_counts_in_the_pool_but_totals_do_not_reveal_it():
         sites = cohorts.cohorts({"a": 600, "b": 500})
         rows = cohorts.frame(100, 9).assign(outcome=(np.arange(100) < events).astype(int))
         run, _ = federate(cohorts.quick(), sites | {"small": cohorts.cohort(rows)}, min_cell=5)
-        assert run.sites["small"].metrics.reasons["auroc"].startswith("withheld")
+        assert run.sites["small"].metrics.reason_codes["auroc"] == "withheld"
         assert run.pooled.model.rows == 240 and run.pooled.model.approximate
         published = sum(run.sites[name].performance.model.class_counts["ill"] for name in sites)
         left_over.add(run.pooled.model.class_counts["ill"] - published)

@@ -16,7 +16,10 @@ def test_the_split_is_stratified_and_ignores_the_order_of_rows(seed, size, fract
     rows = cohorts.frame(size, size)
     rows = pd.concat([rows, rows[: size // 3]], ignore_index=True)  # some rows are there twice
     shuffled = rows.sample(frac=1, random_state=1)
-    ours, theirs = (split(cohorts.cohort(one), fraction, seed) for one in (rows, shuffled))
+    ours, theirs = (
+        split(cohorts.cohort(one), cohorts.study(test_fraction=fraction, seed=seed))
+        for one in (rows, shuffled)
+    )
     assert sorted([*ours.training, *ours.test]) == list(range(len(rows)))
     values = [one.drop(columns="mrn").to_numpy(str) for one in (rows, shuffled)]
     np.testing.assert_array_equal(values[0][ours.training], values[1][theirs.training])
@@ -31,14 +34,14 @@ def test_a_patient_stays_on_one_side_and_in_one_fold(tmp_path):
         tmp_path / "x.csv"
     )
     cohort = Cohort.load(SiteFile(source=tmp_path / "x.csv", patient_id="MRN"), cohorts.study())
-    found = split(cohort, 0.2, 0)
+    found = split(cohort, cohorts.study())
     assert not set(rows.mrn[found.training]) & set(rows.mrn[found.test])
     assert rows.mrn[found.test].nunique() == 18
     assert pd.Series(found.folds).groupby(rows.mrn[found.training].values).nunique().max() == 1
-    assert set(split(cohort, 0.2, 1).test) != set(found.test)
+    assert set(split(cohort, cohorts.study(seed=1)).test) != set(found.test)
 
 
 def test_copies_of_one_row_fall_on_both_sides():
     rows = cohorts.frame(200).assign(age=50, chol=200, sex="male")
-    test = split(cohorts.cohort(rows), 0.2, 0).test
+    test = split(cohorts.cohort(rows), cohorts.study()).test
     assert rows.iloc[test].groupby(["smoker", "outcome"]).ngroups == 4

@@ -7,11 +7,13 @@ import pytest
 from scipy import stats
 
 from rarefed.simulation.in_process import federate
+from rarefed_node.site_file import SiteFile
 from rarefed_node.training import batches
-from rarefed_node.training.batches import METHODS, Pool
+from rarefed_node.training.batches import METHODS
 from rarefed_node.training.fused import FusedEngine
 from rarefed_node.training.reference import TorchEngine, module
 from rarefed_node.training.trainer import StoppedError, Trainer
+from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.network import Network
 from rarefed_shared.training import Imbalance, Settings, Strategy
@@ -145,7 +147,7 @@ def test_prediction_is_the_torch_modules_forward_pass():
     network = Network((6, 16, 8, 3))
     x, weights = np.random.default_rng(0).standard_normal((9000, 6), np.float32), network.initial(0)
     expected = module(network, weights)(torch.from_numpy(x)).detach().numpy()
-    np.testing.assert_allclose(network.scores(weights, x).T, expected, atol=1e-5)
+    np.testing.assert_allclose(network.raw(weights, x).T, expected, atol=1e-5)
 
 
 @every_method
@@ -157,15 +159,15 @@ def test_every_method_learns_under_every_strategy(imbalance, strategy):
     assert 0.85 < run.pooled.model.metrics.observed_expected < 1.15
 
 
-def test_another_device_trains_on_the_torch_engine_or_says_why_not():
+def test_a_site_file_picks_the_torch_engine_or_says_why_not():
     network, inputs = Network((4, 8, 3)), np.random.default_rng(0).random((200, 4), np.float32)
     job = (network, network.initial(0), Settings(local_steps=20))
-    other = Trainer("cpu:0")  # to the node, any name but "cpu" is a device for torch
-    assert isinstance(other.engine(*job), TorchEngine)
+    other = Trainer.for_site(SiteFile(source="x", engine="torch"))
+    assert isinstance(other.start_engine(*job), TorchEngine)
     ours, theirs = (trainer.train(*job, inputs, POOL, 0)[0] for trainer in (Trainer(), other))
     np.testing.assert_allclose(ours, theirs, atol=3e-5)
     with pytest.raises(InputError, match="cuda:99 cannot be used"):
-        Trainer("cuda:99").warm_up()
+        Trainer.for_site(SiteFile(source="x", device="cuda:99")).warm_up()
 
 
 def test_training_that_diverges_or_is_stopped_returns_no_weights():
@@ -176,3 +178,22 @@ def test_training_that_diverges_or_is_stopped_returns_no_weights():
     trainer.stop.set()
     with pytest.raises(StoppedError):
         trainer.train(*job, np.zeros((200, 2), np.float32), POOL, 0)
+
+
+def test_a_node_trains_with_torch_and_keeps_a_runs_engine(stack, monkeypatch):
+    started = []
+    monkeypatch.setattr(TorchEngine, "weights", spying(TorchEngine.weights, started))
+    stack.aggregator()
+    stack.node("north", cohorts.frame(300), engine="torch")
+    run = stack.finish(cohorts.quick())
+    fused, _ = federate(cohorts.quick(), cohorts.cohorts({"north": 300}), 5)
+    assert run.within_site_auroc == pytest.approx(fused.within_site_auroc, abs=0.005)
+    cohorts.write_site(stack.folder / "north", cohorts.frame(300))
+    stack.stop("north")
+    stack.node("north")
+    started.clear()
+    assert stack.client.wait(stack.client.extend(run.id, 2).id).round == 5 and len(started) == 2
+
+
+def spying(method, calls):
+    return lambda *arguments: calls.append(1) or method(*arguments)

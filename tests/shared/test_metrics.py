@@ -8,9 +8,10 @@ from sklearn import metrics as sk
 from statsmodels.stats.proportion import proportion_confint
 
 from rarefed.simulation import synthetic
-from rarefed_shared.model import calibration
+from rarefed_shared.outcomes import Classes, intercepts, thresholds
 from rarefed_shared.results import Assessment
 from rarefed_shared.stats.curves import curves
+from rarefed_shared.stats.log_odds import BIN_LOG_ODDS, histogram
 from rarefed_shared.stats.metrics import measure
 from rarefed_shared.stats.scored import Scored
 from rarefed_shared.training import Threshold
@@ -114,7 +115,7 @@ def test_intervals_cover_the_truth_on_generated_cohorts():
 def test_intercepts_match_a_regression_with_an_offset():
     risk, y = sample(2, 500)
     scores, zero = np.stack([0 * risk, logit(risk) + 6]), np.zeros(2)
-    fitted = calibration.fit_intercepts(scores, np.bincount(y) * 1.0, zero, 1e-6, zero, 1e-6)
+    fitted = intercepts.fit(Classes(("a", "b")), y.astype(int), scores, zero, 1e-6, zero, 1e-6)
     glm = sm.GLM(y, np.ones(500), sm.families.Binomial(), offset=scores[1] - 6).fit()
     assert fitted[1] - fitted[0] == pytest.approx(glm.params[0] - 6, abs=1e-4)
 
@@ -122,10 +123,10 @@ def test_intercepts_match_a_regression_with_an_offset():
 def test_thresholds_do_what_they_state_on_calibrated_risks():
     random = np.random.default_rng(0)
     log_odds = random.normal(-2.5, 1.4, 200_000)
-    y, counts = random.random(200_000) < expit(log_odds), calibration.histogram(log_odds) * 1.0
+    y, counts = random.random(200_000) < expit(log_odds), histogram(log_odds) * 1.0
 
     def cut(**rule):
-        return calibration.best_cut(calibration.BIN_LOG_ODDS, counts, Threshold(**rule))
+        return thresholds.best_cut(BIN_LOG_ODDS, counts, Threshold(**rule))
 
     assert sk.recall_score(y, log_odds >= cut(sensitivity=0.9)) == pytest.approx(0.9, abs=0.01)
     best = max(sk.f1_score(y, log_odds >= c, average="macro") for c in np.arange(-2, 0.1, 0.25))

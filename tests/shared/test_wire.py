@@ -101,3 +101,19 @@ def test_contributors_that_masks_do_not_tie_together_are_noticed():
     cut_off = set(members) - set(masks.circles(members)["s0"]) | {"s0"}
     assert not masks.connected(members, cut_off)
     assert masks.connected(members, set(members) - {"s0"})
+
+
+def test_shares_by_hand():
+    """f(x) = 42 + 7x + (p − 3)x² modulo p = 2**130 − 5, at x = 1 to 5."""
+    prime, circle = 2**130 - 5, ("a", "b", "c", "d", "e")
+    values = [46, 44, 36, 22, 2]
+    shares = {site: value.to_bytes(17) for site, value in zip(circle, values, strict=True)}
+    for holders in itertools.combinations(circle, 3):
+        assert masks.combine({site: shares[site] for site in holders}, circle) == (42).to_bytes(16)
+
+    # The library's own shares lie on a parabola through the secret, and on no line.
+    secret = 2**128 - 1
+    a, b, c, d, _ = map(int.from_bytes, masks.split(secret.to_bytes(16), circle).values())
+    assert (3 * a - 3 * b + c) % prime == secret and (a - 3 * b + 3 * c - d) % prime == 0
+    assert (2 * a - b) % prime != secret
+    assert masks.split(bytes(16), circle) != masks.split(bytes(16), circle)

@@ -14,15 +14,18 @@ from rarefed_node.data.cohort import Cohort
 from rarefed_node.site_file import SiteFile
 from rarefed_shared import documents
 from rarefed_shared.study import Study
+from tests.support.cohorts import backdate
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "deploy" / "examples"
 
 
 def folder(name):
-    path = Path(os.environ.get("RAREFED_TEST_DATA", "/nonexistent")) / name
-    if not path.is_dir():
+    """A test skips without RAREFED_TEST_DATA, but fails if that is set and lacks the data."""
+    if not (root := os.environ.get("RAREFED_TEST_DATA")):
         pytest.skip(f"needs the public data in $RAREFED_TEST_DATA/{name}")
+    if not (path := Path(root) / name).is_dir():
+        pytest.fail(f"RAREFED_TEST_DATA is set, but {path} is missing")
     return path
 
 
@@ -30,6 +33,7 @@ def _by_site(study, frame, sites, scratch):
     found = {}
     for name, rows in frame.groupby(sites):
         rows.to_csv(scratch / "site.csv", index=False)
+        backdate(scratch / "site.csv")
         found[str(name)] = Cohort.load(SiteFile(source=scratch / "site.csv"), study)
     return study, found
 

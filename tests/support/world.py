@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from rarefed_aggregator.access.authority import Authority
 from rarefed_aggregator.run import commands
 from rarefed_aggregator.run.machine import Machine
-from rarefed_aggregator.run.state import Run
+from rarefed_aggregator.run.state import RunRecord
 from rarefed_node.link.identity import Identity
 from rarefed_node.responder import Responder
 from rarefed_node.state import NodeState
@@ -17,11 +17,11 @@ from tests.support import cohorts
 
 
 class World:
-    def __init__(self, folder, sizes=cohorts.SITES, policy=None):
+    def __init__(self, folder, sizes=cohorts.SITES, policy=None, frames=None):
         Trainer().warm_up()
         authority, self._ids = Authority.create(), itertools.count()
         self.states, self.identities, self.responders = {}, {}, {}
-        for name, rows in cohorts.frames(sizes).items():
+        for name, rows in (frames or cohorts.frames(sizes)).items():
             key = keys.new_key()
             certificate = authority.for_site(key.public_key(), name, keys.SITE, timedelta(1))
             self.identities[name] = Identity(
@@ -60,7 +60,7 @@ class World:
 
     def restart_aggregator(self):
         """Goes on from what was committed, and from nothing else."""
-        run = Run.model_validate_json(self._stored)
+        run = RunRecord.model_validate_json(self._stored)
         self.machine = Machine(run, self._checkpoint, self._sum) if run.status == "active" else None
 
     def command(self, change):

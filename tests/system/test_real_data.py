@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from rarefed import RiskModel
+from rarefed.paper import cohorts, experiments
 from rarefed.simulation.in_process import federate
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.draft import draft
@@ -81,3 +82,18 @@ def test_the_paper_command_and_its_cohorts_through_the_real_services(tmp_path):
 def test_the_demos_table_has_each_hospitals_own_patients():
     sizes = pd.read_csv(real_data.heart_table()).dataset.value_counts().to_dict()
     assert sizes == {"Cleveland": 303, "Hungary": 294, "VA Long Beach": 200, "Switzerland": 123}
+
+
+def test_balanced_mixup_beats_the_papers_other_methods_on_its_cohorts(tmp_path):
+    """The paper's main claim. It is 8 points over 20 splits; broken mixing gains none."""
+    cohorts.write(real_data.folder("paper"), tmp_path, cleaned=False)
+    rows, means = experiments.load(tmp_path), {}
+    for recipe in experiments.PAPER_RECIPES:
+        fixed = cohorts.STUDY.model_dump() | {
+            "recipe": recipe,
+            "evaluation": {"local_baseline": False},
+        }
+        runs = [federate(Study(**fixed | {"seed": seed}), rows)[0] for seed in range(8)]
+        means[recipe] = np.mean([s.metrics.macro_f1 for run in runs for s in run.sites.values()])
+    best = means.pop("paper-balanced-mixup")
+    assert best > 0.52 and best > max(means.values()) + 0.05, (best, means)

@@ -9,7 +9,7 @@ from rarefed_aggregator.api.context import Leading, Parts
 from rarefed_aggregator.api.runs import TheRun
 from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import results
-from rarefed_aggregator.run.state import Run
+from rarefed_aggregator.run.state import RunRecord
 from rarefed_shared import views
 from rarefed_shared.errors import ConflictError
 from rarefed_shared.model.file import Model
@@ -20,7 +20,7 @@ router = APIRouter(prefix="/runs/{id}", tags=["results"])
 _PLOTTED_ROUNDS = 250
 
 
-def _archive(run: Run, parts: Leading) -> bytes:
+def _archive(run: RunRecord, parts: Leading) -> bytes:
     store = parts.coordinator.store
     if archive := store.finished_model(run.id):
         return archive
@@ -65,5 +65,5 @@ def get_curves(run: TheRun, parts: Parts) -> str:
     return report.render_curves(_rounds_to_plot(run, parts))
 
 
-def _rounds_to_plot(run: Run, parts: Leading) -> list[views.Round]:
+def _rounds_to_plot(run: RunRecord, parts: Leading) -> list[views.Round]:
     return parts.coordinator.store.rounds(run.id, 0, run.round, 1 + run.round // _PLOTTED_ROUNDS)

@@ -10,10 +10,11 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from rarefed_aggregator.api.context import Admin, Operator, Parts, TheService, Viewer
 from rarefed_aggregator.driver import Command
 from rarefed_aggregator.run import commands, results
-from rarefed_aggregator.run.state import Run
+from rarefed_aggregator.run.state import RunRecord
 from rarefed_aggregator.store.runs import AuditedAction
 from rarefed_shared import documents, views
 from rarefed_shared.errors import NotFoundError, UnavailableError
+from rarefed_shared.notices import Hold
 from rarefed_shared.service import http
 from rarefed_shared.service.paging import Page
 from rarefed_shared.study import Study
@@ -21,16 +22,18 @@ from rarefed_shared.study import Study
 router = APIRouter(prefix="/runs", tags=["runs"])
 
 
-async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer) -> Run:
+async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer) -> RunRecord:
     if not run_id.isalnum():
         raise NotFoundError("There is no such run. `rarefed runs list` shows them.")
     return await parts.coordinator.get(run_id)
 
 
-TheRun = Annotated[Run, Depends(_run)]
+TheRun = Annotated[RunRecord, Depends(_run)]
 
 
-async def _carry_out(parts: Parts, run: Run, command: Command, audited: AuditedAction) -> views.Run:
+async def _carry_out(
+    parts: Parts, run: RunRecord, command: Command, audited: AuditedAction
+) -> views.Run:
     return parts.coordinator.view(await parts.coordinator.command(run.id, command, audited))
 
 
@@ -65,11 +68,7 @@ async def list_runs(parts: Parts, _: Viewer, page: Page) -> list[views.RunSummar
     summaries = []
     for row in page.of(rows, lambda row: row.number):
         waiting = parts.coordinator.waiting(row.id)
-        live = {
-            "state": results.state_of(row.status, waiting),
-            "waiting_for": list(waiting),
-            "waiting_reasons": waiting,
-        }
+        live = {"state": results.state_of(row.status, waiting)} | results.waiting_fields(waiting)
         summaries.append(views.RunSummary.model_validate(row._asdict() | live))
     return summaries
 
@@ -116,7 +115,7 @@ async def score_at_site(
     """Has a site that did not train the finished model calibrate and score it. Role: operator."""
     await parts.coordinator.roster((site.name,))
     audited = AuditedAction(caller.name, f"score at {site.name}")
-    return await _carry_out(parts, run, lambda r, c: commands.visit(r, c, site.name), audited)
+    return await _carry_out(parts, run, lambda r, c: commands.score(r, c, site.name), audited)
 
 
 @router.delete("/{id}/sites/{name}")
@@ -130,8 +129,8 @@ async def drop_site(caller: Operator, run: TheRun, name: str, parts: Parts) -> v
 async def list_rounds(run: TheRun, parts: Parts, page: Page) -> list[views.Round]:
     """Each round's loss and per-site metrics, all from training rows."""
     store = parts.coordinator.store
-    found = await asyncio.to_thread(store.rounds, run.id, page.cursor, page.to_fetch)
-    return list(page.of(found, lambda one: one.round))
+    records = await asyncio.to_thread(store.rounds, run.id, page.cursor, page.to_fetch)
+    return list(page.of(records, lambda one: one.round))
 
 
 @router.get("/{id}/events", response_class=EventSourceResponse)
@@ -142,7 +141,7 @@ async def follow_run(
     last_event_id: Annotated[int, Header(ge=0, lt=2**31, description="Resume after this.")] = 0,
 ) -> AsyncIterator[ServerSentEvent]:
     """The run's events so far, then live ones until it stops. Each `data` is an Event."""
-    coordinator, sent, waiting = parts.coordinator, last_event_id, dict[str, str]()
+    coordinator, sent, waiting = parts.coordinator, last_event_id, dict[str, Hold]()
     driver = coordinator.drivers.get(run.id)
     while service.leading is parts:
         news, active = (driver.changed, bool(driver.machine)) if driver else (None, False)
@@ -164,7 +163,7 @@ async def follow_run(
         await news.wait()
 
 
-def _waiting_event(run: Run, waiting: dict[str, str]) -> views.Event:
-    whom = ", ".join(f"{site} ({why})" for site, why in waiting.items())
+def _waiting_event(run: RunRecord, waiting: dict[str, Hold]) -> views.Event:
+    whom = ", ".join(f"{site} ({hold.message})" for site, hold in waiting.items())
     message = f"waiting for {whom}" if whom else "no longer waiting"
     return views.Event(type="waiting", message=message, round=run.round, rounds=run.rounds)

@@ -27,12 +27,12 @@ def _calibration(after: Curves, before: Curves | None, suffix: str) -> Chart:
     series = [
         Series(
             name,
-            [(risk, seen) for risk, seen, _ in found.calibration],
+            [(risk, seen) for risk, seen, _ in points.calibration],
             colour,
             "line and dots",
             dash,
         )
-        for found, name, colour, dash in shown
+        for points, name, colour, dash in shown
     ]
     top = max(max(point) for one in series for point in one.points)
     x, y = (axis(label, 0, top, percent=True) for label in ("Predicted risk", "Observed"))
@@ -118,8 +118,8 @@ def of_rounds(rounds: Sequence[views.Round]) -> Iterator[Chart]:
     for title, label in (("Training loss", "Loss"), ("AUROC on training rows", "AUROC")):
         series: list[Series] = []
         for place, site in enumerate(sites):
-            found = [(one.round, one.sites[site]) for one in rounds if site in one.sites]
-            values = [(n, s.loss if label == "Loss" else s.metrics.auroc) for n, s in found]
+            records = [(one.round, one.sites[site]) for one in rounds if site in one.sites]
+            values = [(n, s.loss if label == "Loss" else s.metrics.auroc) for n, s in records]
             if points := [(n, value) for n, value in values if value is not None]:
                 kind: Literal["line", "dots"] = "line" if len(points) > 1 else "dots"
                 name = site if few else "Each site" * (not series)

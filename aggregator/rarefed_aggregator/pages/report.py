@@ -18,7 +18,7 @@ _PERCENT = ("sensitivity", "specificity", "ppv", "npv", "accuracy")
 def _figure(metrics: Assessment, name: str, interval: bool = True) -> str:
     value = getattr(metrics, name)
     if value is None:
-        return "withheld" if metrics.reasons.get(name, "").startswith("withheld") else "–"
+        return "withheld" if metrics.reason_codes.get(name) == "withheld" else "–"
     style = ".0%" if name in _PERCENT else ".3f" if name in ("brier", "loss", "auroc") else "z.2f"
     bounds = metrics.intervals.get(name) if interval else None
     return f"{value:{style}}" + (f" ({bounds[0]:{style}} to {bounds[1]:{style}})" if bounds else "")

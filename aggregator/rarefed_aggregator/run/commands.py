@@ -1,25 +1,25 @@
-"""What an operator can do to a run. Each command returns the change to commit, or refuses.
-
-command   from                       to
-extend    any                        active
-cancel    active                     cancelled
-resume    failed, cancelled          active
-drop      active, failed, cancelled  active (a cancelled run stays so)
-visit     finished                   active, then finished whatever the visitor answers
-"""
+"""What an operator can do to a run. Each command returns the change to commit, or refuses."""
 
 from collections.abc import Iterable
 from datetime import datetime
 
-from rarefed_aggregator.run import plan
-from rarefed_aggregator.run.state import Change, Run
-from rarefed_shared import recipes, sums
+from rarefed_aggregator.run import transitions
+from rarefed_aggregator.run.state import Change, RunRecord
+from rarefed_shared import learners, sums
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import ConflictError, InputError, NotFoundError
-from rarefed_shared.steps import Evaluate, Profile, network_for
+from rarefed_shared.plan.plan import Plan
 from rarefed_shared.study import Study
 from rarefed_shared.training import MAX_ROUNDS
 from rarefed_shared.wire import masks
-from rarefed_shared.wire.frames import Tensors
+
+_ONLY: dict[transitions.Command, str] = {
+    "extend": "wait, or cancel that",
+    "cancel": "only an active run can be cancelled",
+    "resume": "only a failed or cancelled run resumes",
+    "drop": "to go on without a site, add rounds first",
+    "score": "only a finished model can be scored",
+}
 
 
 def start(run_id: str, study: Study, sites: Iterable[str], now: datetime, software: str) -> Change:
@@ -34,11 +34,9 @@ def start(run_id: str, study: Study, sites: Iterable[str], now: datetime, softwa
             f"{masks.quorum(len(roster))} of the {len(roster)} have contributed. Raise it, or set "
             "federation.masking to false."
         )
-    _check_size(study, len(roster))
-    run = Run(
-        id=run_id, created_at=now, software=software, study=study, roster=roster, step=Profile()
-    )
-    change = Change(run, checkpoint={})
+    plan, tensors, _ = Plan(study=study, roster=roster).start({})
+    _check_size(plan)
+    change = Change(RunRecord(id=run_id, created_at=now, software=software, training=plan), tensors)
     change.tell("state", "started")
     return change
 
@@ -52,82 +50,67 @@ def _check_roster(study: Study, sites: int) -> None:
         raise InputError("evaluation.leave_one_site_out needs three sites or more.")
 
 
-def _check_size(study: Study, sites: int) -> None:
+def _check_size(plan: Plan) -> None:
     """Refuses now what would later be too large for one message. Scaling may triple the inputs."""
-    sizes = [network_for(study, None, one).size for one in recipes.candidates(study, 1000, 1)]
-    search = recipes.FOLDS * sum(sizes) if recipes.searches(study) else 0
-    final = max(sizes) * (1 + sites * study.evaluation.leave_one_site_out)
-    if 3 * 8 * max(search, final) > sums.MAX_BYTES:
+    parameters = learners.of(plan.study).sizes(plan).at_once
+    if 3 * 8 * parameters > sums.MAX_BYTES:
         raise InputError(
-            f"The models that this study trains at once have {max(search, final):,} parameters; "
+            f"The models that this study trains at once have {parameters:,} parameters; "
             f"the limit is {sums.MAX_BYTES // 24:,}. Choose a smaller training.hidden."
         )
 
 
-def extend(run: Run, checkpoint: Tensors, rounds: int) -> Change:
-    if run.visitor:
-        raise ConflictError(f"{run.visitor} is scoring this run's model. Wait, or cancel that.")
+def _begin(run: RunRecord, command: transitions.Command) -> Change:
+    """A change in which the run is active, if the command makes it so."""
+    status = transitions.COMMANDS[command].get("scoring" if run.scoring else run.status)
+    if status is None:
+        standing = f"being scored at {run.scoring.roster[0]}" if run.scoring else run.status
+        raise ConflictError(f"Run {run.id} is {standing}; {_ONLY[command]}.")
+    change = Change.reopening(run)
+    if status == "active" != run.status:
+        change.run.status, change.run.absent = "active", ()
+        change.run.error = change.run.error_code = None
+    return change
+
+
+def extend(run: RunRecord, checkpoint: Tensors, rounds: int) -> Change:
+    change = _begin(run, "extend")
     if run.rounds + rounds > MAX_ROUNDS:
         raise InputError(f"A run can have at most {MAX_ROUNDS:,} rounds.")
-    change = _reactivating(run)
-    change.run.added_rounds += rounds
-    if run.round:
-        change.run.step = plan.after_round(change.run, checkpoint)
+    change.run.training = run.training.extended(rounds, checkpoint)
     change.tell("state", f"extended by {rounds} to {change.run.rounds} rounds")
     return change
 
 
-def cancel(run: Run) -> Change:
-    if run.status != "active":
-        raise ConflictError(f"Run {run.id} is already {run.status}.")
-    change = Change.reopening(run)
+def cancel(run: RunRecord) -> Change:
+    change = _begin(run, "cancel")
     change.end("cancelled")
     return change
 
 
-def resume(run: Run) -> Change:
-    if run.status not in ("failed", "cancelled"):
-        raise ConflictError(
-            f"Run {run.id} is {run.status}; only a failed or cancelled run resumes."
-        )
-    change = _reactivating(run)
+def resume(run: RunRecord) -> Change:
+    change = _begin(run, "resume")
     change.tell("state", "resumed")
     return change
 
 
-def drop(run: Run, site: str) -> Change:
-    if site not in run.roster:
+def drop(run: RunRecord, site: str) -> Change:
+    roster = run.training.roster
+    if site not in roster:
         raise NotFoundError(f'Run {run.id} has no site "{site}".')
-    if run.status == "finished" or run.visitor:
-        raise ConflictError(
-            f"Run {run.id} has finished. To go on without a site, add rounds first."
-        )
-    if len(run.roster) == 1:
+    change = _begin(run, "drop")
+    if len(roster) == 1:
         raise ConflictError(f"{site} is the run's last site. Cancel the run instead.")
-    _check_roster(run.study, len(run.roster) - 1)
-    change = _reactivating(run) if run.status == "failed" else Change.reopening(run)
-    change.leave_out({site: "dropped by an operator"})
+    _check_roster(run.study, len(roster) - 1)
+    change.exclude({site: "dropped by an operator"})
     return change
 
 
-def visit(run: Run, checkpoint: Tensors, site: str) -> Change:
+def score(run: RunRecord, checkpoint: Tensors, site: str) -> Change:
     """Has a site that did not train the model calibrate and score it."""
-    if run.status != "finished" or run.calibration is None:
-        raise ConflictError(f"Run {run.id} is {run.status}; only a finished model can be scored.")
-    if site in run.roster:
+    change = _begin(run, "score")
+    if site in run.training.roster:
         raise ConflictError(f"{site} trained this model; its results are in the run.")
-    change = _reactivating(run)
-    change.run.visitor = site
-    final = plan.final_jobs(run, checkpoint)[:1]
-    change.run.step = Evaluate(
-        round=run.round, jobs=final, calibration=run.calibration, pooled=False
-    )
+    change.run.scoring = run.training.scoring_at(site, checkpoint)
     change.tell("state", f"scoring at {site}")
-    return change
-
-
-def _reactivating(run: Run) -> Change:
-    change = Change.reopening(run)
-    if run.status != "active":
-        change.run.status, change.run.error, change.run.absent = "active", None, ()
     return change

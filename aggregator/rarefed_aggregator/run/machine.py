@@ -12,20 +12,24 @@ Invariants:
 import copy
 import hashlib
 from functools import cached_property
+from typing import assert_never
 
 import numpy as np
 from pydantic import ValidationError
 
-from rarefed_aggregator.run import plan, unmasking
-from rarefed_aggregator.run.state import Change, Run, Seal
+from rarefed_aggregator.run import recording, transitions, unmasking
+from rarefed_aggregator.run.state import Change, RunRecord, Seal
+from rarefed_aggregator.run.transitions import CLEAR, Action, Situation
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1 import masking_pb2 as masking
 from rarefed_shared import sums
+from rarefed_shared.arrays import Fixed, Tensors
 from rarefed_shared.errors import InputError
-from rarefed_shared.steps import RISKS, Evaluate, Report, jobs_of
+from rarefed_shared.notices import FailureCode, known
+from rarefed_shared.plan.messages import Report
+from rarefed_shared.plan.stage import PlanError
+from rarefed_shared.sums import Vector
 from rarefed_shared.wire import masks
-from rarefed_shared.wire.fixed_point import Fixed
-from rarefed_shared.wire.frames import Tensors
 
 _MAX_ATTEMPTS = 8  # at one step with one set of members, whatever the sites ask for
 
@@ -33,18 +37,17 @@ _MAX_ATTEMPTS = 8  # at one step with one set of members, whatever the sites ask
 class Machine:
     def __init__(
         self,
-        run: Run,
+        run: RunRecord,
         checkpoint: Tensors,
         masked_sum: Fixed | None = None,
         keys: unmasking.Keys | None = None,
     ) -> None:
-        assert run.step and run.status == "active"
+        assert run.status == "active"
         self.run, self.checkpoint = run, checkpoint
-        self.brief = run.brief(run.step)
+        self.brief = run.brief()
         self.members = self.brief.members
-        self._shapes = sums.layout(self.brief)
-        self.answer_bytes = 8 * sums.length(self._shapes)
-        self._masked = run.masked and bool(self._shapes)
+        self.answer_bytes = 8 * sums.length(self.brief.layout)
+        self._masked = self.brief.masked
         keys = unmasking.Keys.from_peers(run.seal.peers) if run.seal else keys
         self._keys = keys or unmasking.Keys()
         self._next_offers: dict[str, masking.Offer] = {}
@@ -58,7 +61,7 @@ class Machine:
     def _open_phase(self) -> None:
         self.asked: tuple[str, ...] = self.members
         if not self._masked:
-            self._phase = masking.PHASE_UNSPECIFIED
+            self._phase = CLEAR
         elif self.run.seal:
             self._phase, self.asked = masking.PHASE_UNMASK, tuple(self.run.seal.reports)
         elif not self._keys.channels.keys() >= set(self.members):
@@ -82,7 +85,7 @@ class Machine:
     @property
     def _working(self) -> bool:
         """Whether this phase asks for the step's own work."""
-        return self._phase in (masking.PHASE_UNSPECIFIED, masking.PHASE_INPUT)
+        return self._phase in (CLEAR, masking.PHASE_INPUT)
 
     @cached_property
     def _brief_json(self) -> str:
@@ -97,10 +100,7 @@ class Machine:
             contributors = self.asked if self._phase == masking.PHASE_UNMASK else ()
             circle = masks.circles(self.members)[site]
             task.masking.CopyFrom(self._keys.request(self._phase, site, circle, contributors))
-        step = self.brief.step
-        names = [job.model for job in jobs_of(step)] if self._working else []
-        if self._working and isinstance(step, Evaluate) and RISKS in self.checkpoint:
-            names.append(RISKS)
+        names = self.brief.step.tensors(self.brief.plan) if self._working else ()
         return task, {name: self.checkpoint[name] for name in names}
 
     def heard(self, site: str) -> None:
@@ -140,13 +140,13 @@ class Machine:
                 self._add(site, self._report(site, answer.report), tensors)
         except InputError as error:
             reason = f"its answer was refused: {error}"
-            self.refuse(site, pb.Refusal(ticket=answer.ticket, reason=reason))
+            self.refuse(site, pb.Refusal(ticket=answer.ticket, reason=reason, code="bad-answer"))
             return reason
         self.awaited.remove(site)
         # A copy: a part of a protobuf message keeps all of it alive, tensor included.
         self._replies[site] = copy.deepcopy(answer.masking)
-        if len(self._replies) == len(self.asked):
-            self._exchange_keys()
+        if not self.awaited and self._action() == Action.NEXT_PHASE:
+            self._next_phase()
         return None
 
     def _report(self, site: str, content: str) -> Report:
@@ -154,67 +154,85 @@ class Machine:
             report = Report.model_validate_json(content)
         except ValidationError:
             raise InputError("its report is malformed or not finite") from None
-        known, classes = self.run.flows.get(site, report.flow), len(self.run.study.classes)
-        if report.flow.training_rows != known.training_rows or not known.training_rows:
+        first, outputs = self.run.flows.get(site, report.flow), self.brief.plan.outcome.outputs
+        if report.flow.training_rows != first.training_rows or not first.training_rows:
             raise InputError("its training rows are not those that the run began with")
         fit = report.calibration
-        if fit and not len(fit.intercepts) == len(fit.thresholds) == classes:
+        if fit and not len(fit.intercepts) == len(fit.thresholds) == outputs:
             raise InputError("its calibration has the wrong shape")
         return report
 
     def _add(self, site: str, report: Report, tensors: Tensors) -> None:
         terms = tensors.get(sums.TERMS)
-        length = sums.length(self._shapes)
+        length = self.answer_bytes // 8
         if terms is None or len(tensors) > 1 or terms.shape != (length,):
             raise InputError(f"its terms have the wrong shape; the step takes {length:,} values")
         if terms.dtype != np.int64:
             fault = "not in fixed point" if np.isfinite(terms).all() else "not finite"
             raise InputError(f"its terms are {fault}")
         if not self._masked:
-            parts = sums.split(terms, self._shapes)
-            sums.check(self.brief, self.checkpoint, parts, report.flow.training_rows, 1)
+            own = Vector(self.brief.layout, terms)
+            self.brief.check(self.checkpoint, own, report.flow.training_rows, 1)
         if self._total is None:
             self._total = terms.copy()
         else:
             self._total += terms
         self._reports[site] = report
 
-    def _exchange_keys(self) -> None:
+    def _next_phase(self) -> None:
         if self._phase == masking.PHASE_CHANNEL:
             self._keys = unmasking.Keys({s: r.channel for s, r in self._replies.items()})
-            self._open_phase()
-        elif self._phase == masking.PHASE_OFFER:
+        else:
             offers = {site: reply.offer for site, reply in self._replies.items()}
             self._keys = unmasking.Keys(self._keys.channels, offers)
-            self._open_phase()
+        self._open_phase()
 
     @property
     def blocked(self) -> bool:
         """Whether the step is past its deadline with too few answers to go on."""
         return self.overdue and len(self._replies) + len(self._refusals) < self.run.needed
 
+    def _situation(self) -> Situation:
+        if self._phase == masking.PHASE_UNMASK:
+            complete = unmasking.can_unmask(self.members, self._replies)
+        else:
+            complete = len(self._replies) == len(self.asked)
+        if complete:
+            return Situation.COMPLETE
+        if self._refusals:
+            return Situation.REFUSED
+        if self.awaited and not self.overdue:
+            return Situation.OPEN
+        if self.blocked:
+            return Situation.RETURNED if self._returned else Situation.BLOCKED
+        sites = self._reports.keys()
+        if self._phase == CLEAR or (
+            self._phase == masking.PHASE_INPUT
+            and unmasking.can_unmask(self.members, sites)
+            and masks.connected(self.members, sites)
+        ):
+            return Situation.SUFFICIENT
+        return Situation.SHORT
+
+    def _action(self) -> Action:
+        return transitions.STEP[self._phase][self._situation()]
+
     def change(self) -> Change | None:
         """What to commit now, if anything. It leaves the machine as it was."""
-        if self._phase == masking.PHASE_UNMASK and unmasking.can_unmask(
-            self.members, self._replies
-        ):
-            return self._close()
-        if self._refusals:
-            return self._after_refusals()
-        if self.awaited and not self.overdue:
-            return None
-        if self.blocked:
-            # Sites that came back were not asked in this step. With them it may have a quorum.
-            return self._retry(set()) if self._returned else None
-        if self._phase == masking.PHASE_UNSPECIFIED:
-            return self._close()
-        if self._phase == masking.PHASE_INPUT and self._can_seal():
-            return self._seal()
-        return self._retry(self.awaited | (set(self.members) - set(self.asked)))
-
-    def _can_seal(self) -> bool:
-        sites = self._reports.keys()
-        return unmasking.can_unmask(self.members, sites) and masks.connected(self.members, sites)
+        match action := self._action():
+            case Action.WAIT | Action.NEXT_PHASE:
+                return None
+            case Action.SEAL:
+                return self._seal()
+            case Action.CLOSE:
+                return self._close()
+            case Action.RETRY:
+                late = self.awaited | (set(self.members) - set(self.asked))
+                return self._retry(set() if self.blocked else late)
+            case Action.SETTLE_REFUSALS:
+                return self._after_refusals()
+            case _:
+                assert_never(action)
 
     def _seal(self) -> Change:
         seal = Seal(reports=dict(sorted(self._reports.items())), peers=self._keys.peers())
@@ -243,15 +261,16 @@ class Machine:
             return change
         final = final or {site: refusal.reason for site, refusal in sorted(self._refusals.items())}
         run = self.run
-        least = run.study.federation.min_sites or len(run.roster)
-        if run.visitor or len(run.roster) - len(final) < least:
+        sites = len(run.plan.roster)
+        if sites - len(final) < (run.study.federation.min_sites or sites):
             change = Change.reopening(run)
-            change.end("failed", "\n".join(f"{site}: {reason}" for site, reason in final.items()))
+            code = known(FailureCode, self._refusals[min(final)].code)
+            change.fail(code, "\n".join(f"{site}: {reason}" for site, reason in final.items()))
             return change
         if self.awaited and not self.overdue:
             return None  # others may refuse too, and each restart of the step costs them all
         change = self._retry(set())
-        change.leave_out(final)
+        change.exclude(final)
         return change
 
     def _close(self) -> Change:
@@ -260,18 +279,21 @@ class Machine:
         if self._masked:
             shares = {site: reply.shares for site, reply in self._replies.items()}
             total = unmasking.unmask(total, self.members, reports, self._keys, shares)
-        parts = sums.split(total, self._shapes)
+        summed = Vector(self.brief.layout, total)
         change = self._retry(set(self.members) - reports.keys())
         try:
             rows = sum(report.flow.training_rows for report in reports.values())
             if self._masked:
-                sums.check(self.brief, self.checkpoint, parts, rows, len(reports))
+                self.brief.check(self.checkpoint, summed, rows, len(reports))
             with np.errstate(divide="raise", invalid="raise", over="raise"):
-                plan.absorb(change, self.checkpoint, plan.Outcome(parts, reports))
+                recording.close_step(change, self.checkpoint, summed, reports)
+        except PlanError as error:
+            change = Change.reopening(self.run)
+            change.fail(error.code, str(error))
         except (InputError, ValueError, ArithmeticError, IndexError) as error:
             cause = error if isinstance(error, InputError) else "its values are inconsistent"
             change = Change.reopening(self.run)
-            change.end("failed", f"The sum over {', '.join(reports)} was refused: {cause}.")
+            change.fail("bad-sum", f"The sum over {', '.join(reports)} was refused: {cause}.")
         return change
 
     def after(self, change: Change) -> "Machine | None":

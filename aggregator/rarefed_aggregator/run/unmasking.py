@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from rarefed_proto.v1 import masking_pb2 as pb
+from rarefed_shared.arrays import Fixed
 from rarefed_shared.errors import InputError
 from rarefed_shared.wire import masks
-from rarefed_shared.wire.fixed_point import Fixed
 
 _MAX_REPLY_BYTES = 1 << 14
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from rarefed_aggregator.store import tables
 from rarefed_shared.errors import InputError, UnavailableError
 
-FORMAT = "1"  # the newest migration
+FORMAT = "2"  # the newest migration
 
 # PostgreSQL ends a session that is silent for this long, which frees a frozen leader's locks.
 SILENCE_SECONDS = 5
@@ -126,19 +126,19 @@ def _in_public_schema(connection: sa.Connection) -> bool:
 
 
 def _migrate(connection: sa.Connection) -> None:
-    found = None
+    version = None
     if sa.inspect(connection).has_table("alembic_version"):
-        found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    if found == FORMAT:
+        version = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if version == FORMAT:
         return
-    if not found and connection.dialect.name == "postgresql" and _in_public_schema(connection):
+    if not version and connection.dialect.name == "postgresql" and _in_public_schema(connection):
         raise InputError(
             'The database has an aggregator\'s tables in the schema "public", which the search '
             "path hides. Move them to the schema that the URL names, or take it out of the URL."
         )
-    if found and int(found) > int(FORMAT):
+    if version and int(version) > int(FORMAT):
         raise InputError(
-            f"The database has format {found}, from a newer Rarefed. Upgrade this one."
+            f"The database has format {version}, from a newer Rarefed. Upgrade this one."
         )
     from alembic import command, config  # slow to import, and seldom needed
 

@@ -7,13 +7,12 @@ import safetensors.numpy
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from rarefed_aggregator.run.state import Change, Run
+from rarefed_aggregator.run.state import Change, RunRecord
 from rarefed_aggregator.store import tables
 from rarefed_aggregator.store.database import Database, record
 from rarefed_shared import views
+from rarefed_shared.arrays import Fixed, Tensors
 from rarefed_shared.errors import NotFoundError, UnavailableError
-from rarefed_shared.wire.fixed_point import Fixed
-from rarefed_shared.wire.frames import Tensors
 
 _CHECKPOINT, _MASKED_SUM, _MODEL = "checkpoint", "masked sum", "model"
 
@@ -30,7 +29,7 @@ _DROP_MASKED_SUM = sa.delete(tables.blobs).where(
 
 
 class Stored(NamedTuple):
-    run: Run
+    run: RunRecord
     checkpoint: Tensors
     masked_sum: Fixed | None
 
@@ -85,7 +84,7 @@ class RunStore:
                 _ADVANCE, {"run": run.id, "before": run.commits - 1} | columns
             ).rowcount:
                 raise UnavailableError(f"Run {run.id} changed in the meantime. Try again.")
-            if run.masked and not run.seal:
+            if run.plan.masked and not run.seal:
                 connection.execute(_DROP_MASKED_SUM, {"run": run.id})
             for table, items in contents.items():
                 if items:
@@ -99,12 +98,12 @@ class RunStore:
             if audited:
                 record(connection, audited.actor, audited.action, run.id)
 
-    def get(self, run_id: str) -> Run:
+    def get(self, run_id: str) -> RunRecord:
         with self._database.reading() as connection:
             state = connection.scalar(sa.select(_RUNS.c.state).where(_RUNS.c.id == run_id))
         if state is None:
             raise NotFoundError(f'There is no run "{run_id}". `rarefed runs list` shows them.')
-        return Run.model_validate_json(state)
+        return RunRecord.model_validate_json(state)
 
     def _blob(self, run_id: str, key: str) -> bytes | None:
         blobs = tables.blobs.c
@@ -157,12 +156,12 @@ class RunStore:
             return connection.scalars(query.order_by(key).limit(limit)).all()
 
     def rounds(self, run_id: str, after: int, limit: int, every: int = 1) -> list[views.Round]:
-        found = self._after(tables.rounds, run_id, after, limit, every)
-        return [views.Round.model_validate_json(content) for content in found]
+        contents = self._after(tables.rounds, run_id, after, limit, every)
+        return [views.Round.model_validate_json(content) for content in contents]
 
     def events(self, run_id: str, after: int) -> list[views.Event]:
-        found = self._after(tables.events, run_id, after, 2 * _KEPT_EVENTS)
-        return [views.Event.model_validate_json(content) for content in found]
+        contents = self._after(tables.events, run_id, after, 2 * _KEPT_EVENTS)
+        return [views.Event.model_validate_json(content) for content in contents]
 
     def delete(self, run_id: str, actor: str) -> None:
         with self._database.writing() as connection:

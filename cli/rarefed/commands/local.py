@@ -94,7 +94,7 @@ def simulate(
             run = simulating.run_study(federation, client, study, show)
         run.left_out |= left_out
         notes = simulating.export(client, run, files, out)
-        output.run(run, as_json)
+        output.show_run(run, as_json)
         sys.stdout.flush()
         for line in (*notes, f"Model: {out / 'model'}", f"Report: {out / 'report.html'}"):
             output.say(line)

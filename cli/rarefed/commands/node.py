@@ -95,30 +95,32 @@ def check(site_file: SiteFile, study: options.StudyFile, as_json: Json = False) 
     from rarefed_shared.study import Study
 
     site, asked = site_files.load(site_file), documents.load(Study, study)
-    found = output.once_written(lambda: check_site(site, asked, "values"))
+    verdict = output.once_written(lambda: check_site(site, asked, "values"))
     if as_json:
-        print(found.model_dump_json(indent=1))
+        print(verdict.model_dump_json(indent=1))
     else:
-        if found.columns:
-            classes = ", ".join(f"{name} {count:,}" for name, count in found.class_counts.items())
+        if verdict.columns:
+            classes = ", ".join(f"{name} {count:,}" for name, count in verdict.class_counts.items())
             others = {
-                "gathered into another": found.gathered_rows,
-                "blank": found.blank_rows,
-                "of titles or labels": found.heading_rows - 1,
+                "gathered into another": verdict.gathered_rows,
+                "blank": verdict.blank_rows,
+                "of titles or labels": verdict.heading_rows - 1,
             }
             rest = "".join(f"; {count:,} {what}" for what, count in others.items() if count > 0)
             print(
-                f"{found.rows:,} rows ({classes}); {found.without_outcome:,} without an outcome"
+                f"{verdict.rows:,} rows ({classes}); {verdict.without_outcome:,} without an outcome"
                 f"{rest}\n"
             )
-            rows = [[c.name, c.source or "(absent)", c.gaps, c.out_of_range] for c in found.columns]
+            rows = [
+                [c.name, c.source or "(absent)", c.gaps, c.out_of_range] for c in verdict.columns
+            ]
             output.table(["feature", "read from", "gaps", "of which out of range"], rows)
             print()
-        for kind, lines in (("Warning", found.warnings), ("Problem", found.problems)):
+        for kind, lines in (("Warning", verdict.warnings), ("Problem", verdict.problems)):
             for line in lines:
                 print(f"{kind}: {line}")
-        print("Ready for this study." if found.ok else "Not ready for this study.")
-    raise typer.Exit(0 if found.ok else 1)
+        print("Ready for this study." if verdict.ok else "Not ready for this study.")
+    raise typer.Exit(0 if verdict.ok else 1)
 
 
 @app.command()
@@ -139,15 +141,17 @@ def doctor(
     credential = (state and Identity.load(state)) or (join and Invitation.from_token(join))
     if not credential:
         raise InputError("Give --state of a node that has joined, or its invitation with --join.")
-    found = {
+    examined = {
         one: list(examine(credential, one, proxy)) for one in addresses or credential.addresses
     }
     if as_json:
-        print(json.dumps({one: [step._asdict() for step in steps] for one, steps in found.items()}))
-    for address, steps in found.items() if not as_json else ():
+        print(
+            json.dumps({one: [step._asdict() for step in steps] for one, steps in examined.items()})
+        )
+    for address, steps in examined.items() if not as_json else ():
         rows = [[step.step, "ok" if step.ok else "FAILED", step.detail] for step in steps]
         output.table([address, "", ""], rows)
-    raise typer.Exit(0 if any(steps[-1].ok for steps in found.values()) else 1)
+    raise typer.Exit(0 if any(steps[-1].ok for steps in examined.values()) else 1)
 
 
 @app.command()
@@ -155,12 +159,12 @@ def status(
     state: State = None, as_json: Json = False, url: Url = None, token: Token = None
 ) -> None:
     """Show the link and the work in hand."""
-    found = _node(state, url, token).status()
+    current = _node(state, url, token).status()
     if as_json:
-        print(found.model_dump_json(indent=1))
+        print(current.model_dump_json(indent=1))
         return
-    print(f"{found.site or 'Not enrolled'}: {found.link}{' (paused)' * found.paused}")
-    for work in found.work:
+    print(f"{current.site or 'Not enrolled'}: {current.link}{' (paused)' * current.paused}")
+    for work in current.work:
         print(f"Run {work.run_id} ({work.study}), {work.step}: {work.state}")
 
 
@@ -169,9 +173,9 @@ def studies(
     state: State = None, as_json: Json = False, url: Url = None, token: Token = None
 ) -> None:
     """List the studies that the site has been asked to run, and spell out the pending ones."""
-    found = list(_node(state, url, token).studies())
+    asked = list(_node(state, url, token).studies())
     output.listing(
-        found,
+        asked,
         as_json,
         id=lambda one: one.id,
         study=lambda one: one.study.name,
@@ -179,7 +183,7 @@ def studies(
         rounds_asked=lambda one: one.rounds_asked,
         approved=lambda one: one.rounds_approved,
     )
-    for one in found:
+    for one in asked:
         if one.state == "pending" and not as_json:
             print(f"\n{one.id} ({one.study.name}):", *one.summary, sep="\n  ")
 

@@ -88,7 +88,7 @@ def progress() -> Iterator[Callable[["views.Event"], None]]:
         def show(event: "views.Event") -> None:
             if event.type == "site":
                 bar.console.out(event.message, highlight=False)
-            elif event.type in ("round", "waiting") or not event.message.startswith("training"):
+            elif event.activity != "training":
                 bar.update(
                     task, description=event.message, completed=event.round, total=event.rounds
                 )
@@ -96,35 +96,35 @@ def progress() -> Iterator[Callable[["views.Event"], None]]:
         yield show
 
 
-def run(found: "views.Run", as_json: bool) -> None:
+def show_run(run: "views.Run", as_json: bool) -> None:
     if as_json:
-        print(found.model_dump_json(indent=1))
+        print(run.model_dump_json(indent=1))
         return
-    rounds = f"round {found.round} of {found.rounds}"
-    masked = "masked" if found.masked else "not masked"
-    print(f"Run {found.id} ({found.name}): {found.state}, {rounds}, {masked}")
-    if found.activity:
-        print(f"Now: {found.activity}")
-    for name, why in found.waiting_reasons.items():
+    rounds = f"round {run.round} of {run.rounds}"
+    masked = "masked" if run.masked else "not masked"
+    print(f"Run {run.id} ({run.name}): {run.state}, {rounds}, {masked}")
+    if run.activity:
+        print(f"Now: {run.activity}")
+    for name, why in run.waiting_reasons.items():
         print(f"Waiting for {name}: {why}")
-    if any(site.performance for site in found.sites.values()):
-        _results(found)
+    if any(site.performance for site in run.sites.values()):
+        _results(run)
     by_reason: dict[str, list[str]] = {}
-    for name, why in found.left_out.items():
+    for name, why in run.left_out.items():
         by_reason.setdefault(why, []).append(name)
     for why, names in by_reason.items():
         print(f"Left out: {', '.join(names)} ({why})")
-    if earlier := found.warnings[:-_WARNINGS]:
+    if earlier := run.warnings[:-_WARNINGS]:
         print(f"{len(earlier)} more warnings are in the report and in --json.")
-    for warning in found.warnings[-_WARNINGS:]:  # one about the finished model comes last
+    for warning in run.warnings[-_WARNINGS:]:  # one about the finished model comes last
         print(f"Warning: {warning}")
-    if found.error:
-        print(f"Failed: {found.error}")
+    if run.error:
+        print(f"Failed: {run.error}")
 
 
-def _results(found: "views.Run") -> None:
+def _results(run: "views.Run") -> None:
     rows, notes = [], dict[str, list[str]]()
-    for name, site in found.sites.items():
+    for name, site in run.sites.items():
         m, local = site.metrics, site.performance and site.performance.local
         alone = local.metrics.auroc if local else None
         shown = {"auroc": m.auroc, "macro_f1": m.macro_f1, "f1": m.f1, "brier": m.brier}
@@ -137,5 +137,5 @@ def _results(found: "views.Run") -> None:
     print('\nFigures are from test rows. "alone" is the AUROC of the site\'s own local model.')
     for reason, names in notes.items():
         print(f"– {reason} ({', '.join(names)})")
-    if found.within_site_auroc is not None:
-        print(f"Within-site AUROC: {found.within_site_auroc:.3f}")
+    if run.within_site_auroc is not None:
+        print(f"Within-site AUROC: {run.within_site_auroc:.3f}")

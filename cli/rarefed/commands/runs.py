@@ -24,7 +24,7 @@ def _report(client: "Client", run: "views.Run", wait: bool, as_json: bool) -> No
         output.say(f"Following run {run.id}. Ctrl-C stops following, not the run.")
         with output.progress() as show:
             run = client.wait(run.id, lambda e: show(e) if e.round >= run.round else None)
-    output.run(run, as_json)
+    output.show_run(run, as_json)
     if wait and run.state != "finished":
         raise typer.Exit(1)
 
@@ -92,7 +92,7 @@ def extend(
 @app.command()
 def cancel(run_id: Id, as_json: Json = False, url: Url = None, token: Token = None) -> None:
     """Stop a run. It can be resumed."""
-    output.run(aggregator(url, token).cancel(run_id), as_json)
+    output.show_run(aggregator(url, token).cancel(run_id), as_json)
 
 
 @app.command()
@@ -109,7 +109,7 @@ def drop(
     run_id: Id, site: Site, as_json: Json = False, url: Url = None, token: Token = None
 ) -> None:
     """Go on without a site."""
-    output.run(aggregator(url, token).drop(run_id, site), as_json)
+    output.show_run(aggregator(url, token).drop(run_id, site), as_json)
 
 
 @app.command()

@@ -65,24 +65,26 @@ def _address(name: str) -> str:
 def fetch(folder: Path) -> None:
     """Downloads the raw files that are not there, and checks them all."""
     missing = [name for name in _SHA256 if not (folder / name).exists()]
-    found = {name: (folder / name).read_bytes() for name in _SHA256 if name not in missing}
+    contents = {name: (folder / name).read_bytes() for name in _SHA256 if name not in missing}
     try:
         for address in dict.fromkeys(map(_address, missing)):
             content = httpx.get(address, follow_redirects=True).raise_for_status().content
             for name in (name for name in missing if _address(name) == address):
                 packed = address.endswith(".zip")
-                found[name] = zipfile.ZipFile(io.BytesIO(content)).read(name) if packed else content
+                contents[name] = (
+                    zipfile.ZipFile(io.BytesIO(content)).read(name) if packed else content
+                )
     except (httpx.HTTPError, zipfile.BadZipFile, KeyError):
         wanted = "".join(f"\n  {name}, from {_address(name)}" for name in missing)
         raise InputError(f"The download failed. Put these files in {folder}:{wanted}") from None
-    for name, content in found.items():
+    for name, content in contents.items():
         if hashlib.sha256(content).hexdigest() != _SHA256[name]:
             raise InputError(
                 f"{name} is not the paper's file: its SHA-256 must be {_SHA256[name]}."
             )
     for name in missing:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(found[name])
+        (folder / name).write_bytes(contents[name])
 
 
 def _framingham(path: Path) -> list[Row]:

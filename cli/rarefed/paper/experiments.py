@@ -35,7 +35,7 @@ class Experiment(NamedTuple):
 
 
 # By setting (local, federated or pooled), then by site.
-Outcome = Mapping[str, Mapping[str, Metrics]]
+Scores = Mapping[str, Mapping[str, Metrics]]
 
 
 def varied(recipe: str, seed: int, alpha: float | None, rounds: int | None) -> Experiment:
@@ -63,7 +63,7 @@ def load(folder: Path) -> dict[str, Cohort]:
     return {site: Cohort.load(file, cohorts.STUDY) for site, file in files.items()}
 
 
-def _carry_out(order: tuple[Path, Experiment]) -> tuple[Experiment, Outcome]:
+def _carry_out(order: tuple[Path, Experiment]) -> tuple[Experiment, Scores]:
     folder, experiment = order
     recipe, seed, alpha, rounds = experiment
     rows = load(folder if recipe in PAPER_RECIPES else folder / "cleaned")
@@ -88,7 +88,7 @@ def _prepare_worker() -> None:
     Trainer().warm_up()
 
 
-def run_all(folder: Path, experiments: Sequence[Experiment]) -> dict[Experiment, Outcome]:
+def run_all(folder: Path, experiments: Sequence[Experiment]) -> dict[Experiment, Scores]:
     Trainer().warm_up()  # compiles once, for the workers to find on disk
     os.environ["OMP_NUM_THREADS"] = "1"  # each core has a worker already
     orders = [(folder, experiment) for experiment in experiments]

@@ -11,8 +11,8 @@ from rarefed.paper import cohorts
 from rarefed.paper.experiments import ALPHAS, PAPER_RECIPES, ROUNDS, Experiment, varied
 from rarefed.paper.table import Results, mean_and_margin
 from rarefed_node.data.cohort import Cohort
+from rarefed_node.site_data import SiteData
 from rarefed_node.training.trainer import Trainer
-from rarefed_node.work.site import Site
 
 _NAMES = ("No MixUp", "MixUp", "Balanced-MixUp")
 _COLOURS = ("#777777", "#E69F00", "#0072B2")  # Okabe and Ito's, which colour-blind readers can tell
@@ -20,7 +20,7 @@ _COLOURS = ("#777777", "#E69F00", "#0072B2")  # Okabe and Ito's, which colour-bl
 
 def tsne(framingham: Cohort, path: Path) -> None:
     study = cohorts.STUDY.model_copy(update={"test_fraction": 0})
-    matrix = Site("", study, framingham, 1, Trainer()).inputs(None).matrix
+    matrix = SiteData("", study, framingham, Trainer()).inputs(None).matrix
     points = TSNE(random_state=0).fit_transform(matrix)
     figure = Figure(figsize=(7, 6), layout="constrained")
     axes = figure.subplots()

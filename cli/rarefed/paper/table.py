@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from rarefed.paper.cohorts import FILES
-from rarefed.paper.experiments import PAPER_RECIPES, POOLED, Experiment, Outcome
-from rarefed_shared.model.network import Doubles
+from rarefed.paper.experiments import PAPER_RECIPES, POOLED, Experiment, Scores
+from rarefed_shared.arrays import Doubles
 from rarefed_shared.results import Metrics
 
-Results = Mapping[Experiment, Outcome]
+Results = Mapping[Experiment, Scores]
 
 # Table 2 as printed: loss, accuracy and "F-Score", local and then federated, for each recipe.
 _PUBLISHED = {
@@ -71,8 +71,8 @@ def write_csv(results: Results, seeds: int, path: Path) -> None:
         for recipe, setting in _methods():
             for site in FILES:
                 for seed in range(seeds):
-                    found = results[Experiment(recipe, seed)][setting][site]
-                    figures = (getattr(found, name) for name in Metrics.figures())
+                    metrics = results[Experiment(recipe, seed)][setting][site]
+                    figures = (getattr(metrics, name) for name in Metrics.figures())
                     table.writerow([recipe, setting, site, seed, *figures])
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rarefed.client import Client
+from rarefed.simulation import FATAL
 from rarefed_shared.errors import RarefedError
 
 _NODE_BYTES = 400 << 20  # a generous figure for one node's process
@@ -54,10 +55,11 @@ class LocalFederation:
 
     def _failure(self, role: str) -> RarefedError:
         lines = (self.folder / f"{role}.log").read_text().splitlines()
-        stated = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
-        return RarefedError(
-            stated[0] if stated else f"The simulation's {role} stopped. {' '.join(lines[-1:])}"
-        )
+        for line in lines:
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # a library's own line
+                if (entry := json.loads(line))["code"] == FATAL:
+                    return RarefedError(entry["cause"])
+        return RarefedError(f"The simulation's {role} stopped. {' '.join(lines[-1:])}")
 
     def pid(self, role: str) -> int:
         return self._hosts[role].pid

@@ -16,6 +16,9 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+import structlog
+
+from rarefed.simulation import FATAL
 from rarefed.startup import configure_libraries
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.service import logs
@@ -36,7 +39,7 @@ def _serve(service: Coroutine[Any, Any, None]) -> int:
     try:
         run_until_signal(service)
     except RarefedError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        structlog.get_logger().error("stopped", code=FATAL, cause=str(error))
         return 1
     return 0
 

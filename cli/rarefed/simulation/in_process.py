@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from rarefed_aggregator.run import commands, results
 from rarefed_aggregator.run.machine import Machine
 from rarefed_node.data.cohort import Cohort
+from rarefed_node.gate.gate import Gate
+from rarefed_node.site_data import SiteData
 from rarefed_node.training.trainer import Trainer
-from rarefed_node.work.answer import answer
-from rarefed_node.work.site import Site
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared import sums, views
 from rarefed_shared.errors import RarefedError
@@ -25,17 +25,19 @@ def federate(
     study = study.model_copy(update={"federation": Federation(masking=False)})
     trainer = Trainer()
     trainer.warm_up()
-    sites = {name: Site(name, study, rows, min_cell, trainer) for name, rows in cohorts.items()}
-    change = commands.start("0" * 12, study, sites, datetime.now(UTC), "")
+    gates = {
+        name: Gate(SiteData(name, study, rows, trainer), min_cell) for name, rows in cohorts.items()
+    }
+    change = commands.start("0" * 12, study, gates, datetime.now(UTC), "")
     machine: Machine | None = Machine(change.run, {})
     while machine:
         for name in machine.members:
-            task, models = machine.task(name)
-            done = answer(sites[name], machine.brief, models)
+            task, tensors = machine.task(name)
+            done = gates[name].answer(machine.brief, tensors)
             reply = pb.Answer(ticket=task.ticket, report=done.report.model_dump_json())
-            machine.answer(name, reply, {sums.TERMS: done.terms})
+            machine.answer(name, reply, {sums.TERMS: done.terms.values})
         change = machine.change() or change
         machine = machine.after(change)
     if change.model is None:
         raise RarefedError(change.run.error)
-    return results.view(change.run, None, {}), change.model
+    return results.view(change.run, {}), change.model

@@ -28,10 +28,11 @@ def run_study(
                 seen = event.id or seen
                 on_event(event)
                 if event.type == "waiting":
-                    for name, why in client.run(run_id).waiting_reasons.items():
-                        if "operator" not in why and "deadline" not in why:
+                    run = client.run(run_id)
+                    for name, code in run.waiting_codes.items():
+                        if code not in ("approval", "paused", "deadline", "source-changing"):
                             federation.check()
-                            raise RarefedError(f"{name}: {why}")
+                            raise RarefedError(f"{name}: {run.waiting_reasons[name]}")
             run = client.run(run_id)
         except RarefedError:
             federation.check()

@@ -46,12 +46,12 @@ def try_reading(study: Study, site_files: Mapping[str, Path]) -> list[str]:
     """Raises or returns what the sites' own operators would see, which names files and rows."""
     faults, warnings = [], []
     for name, path in site_files.items():
-        found: list[str] = []
+        own: list[str] = []
         try:
-            Cohort.load(site_file.load(path), study, found.append)
+            Cohort.load(site_file.load(path), study, own.append)
         except DataError as error:
             faults += [f"{name}: {line}" for line in str(error).splitlines()]
-        warnings += [f"{name}: {warning}" for warning in found]
+        warnings += [f"{name}: {warning}" for warning in own]
     if faults:
         raise InputError("\n".join(faults))
     return warnings
@@ -68,14 +68,14 @@ def from_table(
             name: one.model_copy(update={"range": None}) for name, one in study.features.items()
         }
     ids = (source.patient_id,) if source.patient_id else ()
-    found = reading.read(source, wanted, (site_column, *ids))
-    texts, numbers = found.identify(site_column, "--site-column", "site", gaps={""})
-    patients = {name: found.identify(name, "`patient_id`", "patient") for name in ids}
-    found.faults += sanity.faults(found.require_sound(), source, study)
-    doubts = sanity.warnings(found.require_sound(), source, study)
-    warnings = [one.located(found.table.name, "local") for one in doubts]
+    interpreted = reading.read(source, wanted, (site_column, *ids))
+    texts, numbers = interpreted.identify(site_column, "--site-column", "site", gaps={""})
+    patients = {name: interpreted.identify(name, "`patient_id`", "patient") for name in ids}
+    interpreted.faults += sanity.faults(interpreted.require_sound(), source, study)
+    doubts = sanity.warnings(interpreted.require_sound(), source, study)
+    warnings = [one.located(interpreted.table.name, "local") for one in doubts]
 
-    labels = found.column(site_column).labels
+    labels = interpreted.column(site_column).labels
     names = [" ".join(labels.get(text, text).split()) for text in texts]
     if len(names) > MAX_SITES:
         raise InputError(
@@ -86,11 +86,11 @@ def from_table(
     order = np.argsort(numbers, kind="stable")
     by_site = np.split(order, np.cumsum(np.bincount(numbers, minlength=len(names)))[:-1])
 
-    columns = {name: _spelled(study, name, values) for name, values in found.columns.items()}
+    columns = {name: _spelled(study, name, values) for name, values in interpreted.columns.items()}
     whole = pa.table(
         columns | {name: pa.array(ids).take(rows) for name, (ids, rows) in patients.items()}
     )
-    known = ~np.isnan(found.columns[study.target.column])
+    known = ~np.isnan(interpreted.columns[study.target.column])
     gaps = {study.target.column: Rule(missing=("",))}  # what an empty one means is settled
     files, left_out = {}, {}
     for number, (name, rows) in enumerate(sorted(zip(names, by_site, strict=True))):
@@ -102,7 +102,7 @@ def from_table(
         try:
             check_site_name(name)
         except ValueError as error:
-            line = found.table.rows[found.rows_of(rows)[0]]
+            line = interpreted.table.rows[interpreted.rows_of(rows)[0]]
             raise InputError(f'Column "{site_column}", row {line}: {error}.') from None
         own = folder / str(number) / "rows.parquet"
         site = SiteFile(source=own, patient_id=source.patient_id, columns=gaps, policy=_OPEN)

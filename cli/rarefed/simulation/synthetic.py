@@ -8,8 +8,8 @@ import pyarrow.csv
 from numpy.random import Generator
 
 from rarefed_shared import documents
-from rarefed_shared.model.calibration import sigmoid
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.arrays import Doubles
+from rarefed_shared.stats.log_odds import sigmoid
 from rarefed_shared.study import Feature, Study, Target
 
 FEATURES = {

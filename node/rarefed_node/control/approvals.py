@@ -6,8 +6,9 @@ import sqlite3
 from rarefed_node import views
 from rarefed_node.control import ledger, plain_words
 from rarefed_node.control.store import Store, now
-from rarefed_shared.errors import ForbiddenError, NotFoundError
-from rarefed_shared.steps import Brief
+from rarefed_shared.errors import NotFoundError, RefusedError
+from rarefed_shared.notices import Hold
+from rarefed_shared.plan.plan import Plan
 from rarefed_shared.study import Study
 
 ID_LENGTH = 16
@@ -17,28 +18,28 @@ class Approvals:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def hold(self, brief: Brief, digest: str, automatic: bool) -> str | None:
+    def hold(self, plan: Plan, automatic: bool) -> Hold | None:
         """Notes what is asked. Returns why it must wait, if it must; raises if it was rejected."""
-        masked = brief.study.masked(len(brief.roster))
+        digest, masked = plan.study.digest(), plan.masked or plan.goal == "score"
         with self._store.transaction() as db:
             row = db.execute("SELECT * FROM studies WHERE digest = ?", (digest,)).fetchone()
-            if row is None or not _covers(row, brief.rounds, masked):
-                asked = (json.dumps(brief.roster), masked, brief.rounds)
+            if row is None or not _covers(row, plan.rounds, masked):
+                asked = (json.dumps(plan.roster), masked, plan.rounds)
                 row = db.execute(
                     "INSERT INTO studies (digest, study, first_seen, roster, masked, rounds_asked) "
                     "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
                     "SET roster = ?, masked = ?, rounds_asked = ? RETURNING *",
-                    (digest, brief.study.model_dump_json(), now(), *asked, *asked),
+                    (digest, plan.study.model_dump_json(), now(), *asked, *asked),
                 ).fetchone()
                 if automatic and row["rejection"] is None:
-                    row = _approve(db, row, brief.rounds)
+                    row = _approve(db, row, plan.rounds)
         if row["rejection"] is not None:
-            raise ForbiddenError(f"its operator rejected the study: {row['rejection']}")
+            raise RefusedError("rejected", f"its operator rejected the study: {row['rejection']}")
         if self.paused:
-            return "paused by its operator"
-        if not _covers(row, brief.rounds, masked):
-            more = " of more rounds" if 0 < row["rounds_approved"] < brief.rounds else ""
-            return f"awaiting its operator's approval{more}"
+            return Hold(code="paused", message="paused by its operator")
+        if not _covers(row, plan.rounds, masked):
+            more = " of more rounds" if 0 < row["rounds_approved"] < plan.rounds else ""
+            return Hold(code="approval", message=f"awaiting its operator's approval{more}")
         return None
 
     def approve(self, study_id: str, approval: views.Approval) -> views.AskedStudy:

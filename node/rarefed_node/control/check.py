@@ -9,28 +9,31 @@ from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import Audience, DataError, NotNowError
 from rarefed_node.data.reading import Reading
 from rarefed_node.data.settling import StillWrittenError
+from rarefed_node.gate import columns
+from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
-from rarefed_node.work import profile
-from rarefed_node.work.site import Site
+from rarefed_shared.steps.site import TRAINING
 from rarefed_shared.study import Study, name_key
 
 
 def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     problems = list(limits.against_columns(file, study))
     try:
-        cohort, found = Cohort.read(file, study)
+        cohort, interpreted = Cohort.read(file, study)
     except DataError as error:
         return views.Check(ok=False, problems=[*problems, error.tell(audience)])
     except StillWrittenError:
         raise
     except NotNowError as error:
         return views.Check(ok=False, problems=[*problems, str(error)])
-    table = found.table
-    problems += [fault.located(table.name, audience) for fault in found.faults]
+    table = interpreted.table
+    problems += [fault.located(table.name, audience) for fault in interpreted.faults]
 
     used = set(map(name_key, study.columns))
-    warnings = [one.located(table.name, audience) for one in sanity.warnings(found, file, study)]
+    warnings = [
+        one.located(table.name, audience) for one in sanity.warnings(interpreted, file, study)
+    ]
     warnings += [
         f'The site file maps "{name}", which this study does not use.'
         for name in file.columns
@@ -40,9 +43,13 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     class_counts = dict(zip(study.classes, counts, strict=True))
     if len(cohort.outcomes):
         problems += [f"The site: {one}" for one in limits.against_rows(file.policy, cohort)]
-        faulty = tuple(f'"{n}" is empty' for n in study.features if _has_fault(file, n, found))
-        flags = profile.flags(Site("", study, cohort, 1, Trainer()), {})
-        warnings += [flag for flag in flags if not flag.startswith(faulty)]
+        faulty = {name for name in study.features if _has_fault(file, name, interpreted)}
+        site = SiteData("", study, cohort, Trainer())
+        warnings += [
+            one.message
+            for one in columns.warnings(site, site.rows(TRAINING), {}, 1)
+            if not (one.code == "empty-column" and one.column in faulty)
+        ]
         warnings += [f'No row is of class "{name}".' for name, n in class_counts.items() if not n]
     return views.Check(
         ok=not problems,
@@ -52,7 +59,7 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         without_outcome=cohort.without_outcome,
         blank_rows=int(table.blank.sum()) + table.empty_lines,
         heading_rows=table.heading_rows,
-        gathered_rows=int(np.count_nonzero(~table.blank)) - found.count,
+        gathered_rows=int(np.count_nonzero(~table.blank)) - interpreted.count,
         class_counts=class_counts,
         columns=[
             views.ColumnCheck(
@@ -66,5 +73,5 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     )
 
 
-def _has_fault(file: SiteFile, name: str, found: Reading) -> bool:
-    return any(fault.column == file.local_name(name) for fault in found.faults)
+def _has_fault(file: SiteFile, name: str, interpreted: Reading) -> bool:
+    return any(fault.column == file.local_name(name) for fault in interpreted.faults)

@@ -6,12 +6,14 @@ import numpy as np
 
 from rarefed_node.data.cohort import Cohort, Hashes, hash_rows, mix, tell_apart
 from rarefed_node.data.split import Split, split
-from rarefed_node.data.table import Indices
+from rarefed_shared.arrays import Indices
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Study, name_key
 
 
-class Release(NamedTuple):
+class Coverage(NamedTuple):
+    """Which patients a run's results are about."""
+
     snapshot: str
     seed: int
     test_fraction: float
@@ -19,7 +21,7 @@ class Release(NamedTuple):
     test_patients: int
 
 
-def may_be_near(new: Release, old: Release, min_cell: int) -> bool:
+def may_be_near(new: Coverage, old: Coverage, min_cell: int) -> bool:
     """Rules out most earlier releases without opening their rows."""
     training = new.training_patients - old.training_patients
     test = new.test_patients - old.test_patients if new.test_patients else min_cell
@@ -57,8 +59,8 @@ def exposes(
     columns = [_comparable(study, cohort), _comparable(old_study, old)]
     shared = [key for key in columns[0] if key in columns[1]]
     hashes = [
-        hash_rows((found[key] for key in shared), len(one.outcomes))
-        for found, one in zip(columns, cohorts, strict=True)
+        hash_rows((named[key] for key in shared), len(one.outcomes))
+        for named, one in zip(columns, cohorts, strict=True)
     ]
     patients = [one.patients for one in cohorts]
     if cohort.patients is not None and old.patients is not None:
@@ -68,6 +70,6 @@ def exposes(
     # Rows that the shared columns cannot tell apart would match by chance across unrelated splits.
     distinct = 2 * len(np.unique(hashes[0])) > len(hashes[0])
     if distinct or (study.seed, study.features) == (old_study.seed, old_study.features):
-        theirs = split(old, old_study.test_fraction, old_study.seed)
+        theirs = split(old, old_study)
         pairs += [(ours.training, theirs.training), (ours.test, theirs.test)]
     return any(0 < _patients_apart(hashes, patients, rows) < min_cell for rows in pairs)

@@ -38,6 +38,10 @@ _MIGRATIONS = (
     );
     CREATE TABLE unmasked (inputs BLOB PRIMARY KEY, contributors BLOB NOT NULL) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE runs ADD COLUMN engine TEXT NOT NULL DEFAULT 'fused';
+    UPDATE runs SET engine = 'torch' WHERE device != 'cpu';
+    """,
 )
 
 
@@ -54,10 +58,10 @@ class Store:
         try:
             for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
                 self._db.execute(f"PRAGMA {pragma}")
-            (found,) = self._db.execute("PRAGMA user_version").fetchone()
-            if found > len(_MIGRATIONS):
-                raise InputError(f"{path} has format {found}, from a newer Rarefed. Upgrade.")
-            for number, script in enumerate(_MIGRATIONS[found:], found + 1):
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version > len(_MIGRATIONS):
+                raise InputError(f"{path} has format {version}, from a newer Rarefed. Upgrade.")
+            for number, script in enumerate(_MIGRATIONS[version:], version + 1):
                 self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
         except sqlite3.DatabaseError as error:
             raise InputError(f"Cannot open {path}: {error}.") from None

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from rarefed_node.data import reading, sanity
 from rarefed_node.data.reading import Reading
-from rarefed_node.data.table import Indices
 from rarefed_node.site_file import SiteFile
+from rarefed_shared.arrays import Indices
 from rarefed_shared.model.inputs import Columns, Values
 from rarefed_shared.service.files import replacing
 from rarefed_shared.study import Study, value_key
@@ -60,9 +60,9 @@ def tell_apart(hashes: Hashes) -> Hashes:
     return mix(hashes + copies)
 
 
-def _patients(found: Reading, column: str) -> Hashes:
+def _patients(interpreted: Reading, column: str) -> Hashes:
     """A digest of each record's patient identifier. The identifier itself is not kept."""
-    texts, places = found.identify(column, "`patient_id` in the site file", "patient")
+    texts, places = interpreted.identify(column, "`patient_id` in the site file", "patient")
     keys = (value_key(text).encode() for text in texts)
     digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
     return np.frombuffer(digests, "<u8").take(places)
@@ -79,30 +79,30 @@ class Cohort:
     @classmethod
     def read(cls, site: SiteFile, study: Study) -> tuple[Self, Reading]:
         """The cohort as far as it could be read, and the faults if there are any."""
-        found = reading.read(site, study.columns, filter(None, [site.patient_id]))
-        patients = _patients(found, site.patient_id) if site.patient_id else None
-        if not found.faults:
-            found.faults += sanity.faults(found, site, study)
-        columns = dict(found.columns)
+        interpreted = reading.read(site, study.columns, filter(None, [site.patient_id]))
+        patients = _patients(interpreted, site.patient_id) if site.patient_id else None
+        if not interpreted.faults:
+            interpreted.faults += sanity.faults(interpreted, site, study)
+        columns = dict(interpreted.columns)
         outcomes = columns.pop(study.target.column)
         known = ~np.isnan(outcomes)
         if not known.all():
             columns = {name: values[known] for name, values in columns.items()}
             patients = None if patients is None else patients[known]
         without_outcome = len(known) - int(np.count_nonzero(known))
-        out_of_range = {name: len(rows) for name, (rows, _) in found.strays.items()}
+        out_of_range = {name: len(rows) for name, (rows, _) in interpreted.strays.items()}
         classes = outcomes[known].astype(np.intp)
-        return cls(columns, classes, patients, without_outcome, out_of_range), found
+        return cls(columns, classes, patients, without_outcome, out_of_range), interpreted
 
     @classmethod
     def load(cls, site: SiteFile, study: Study, warn: Callable[[str], None] | None = None) -> Self:
         """`warn` gets what only the site may hear."""
-        cohort, found = cls.read(site, study)
-        found.require_sound()
+        cohort, interpreted = cls.read(site, study)
+        interpreted.require_sound()
         if warn:
-            for warning in sanity.warnings(found, site, study):
-                warn(warning.located(found.table.name, "local"))
-        del found
+            for warning in sanity.warnings(interpreted, site, study):
+                warn(warning.located(interpreted.table.name, "local"))
+        del interpreted
         pa.default_memory_pool().release_unused()
         return cohort
 

@@ -40,9 +40,9 @@ class _Tally:
         return self.has_empty and [codes.TRUTHS.get(key) for key in self.spelled] == [1]
 
 
-def _tally(found: Reading, column: Column, rule: Rule) -> _Tally:
+def _tally(interpreted: Reading, column: Column, rule: Rule) -> _Tally:
     texts, places = column.distinct()
-    counts = np.bincount(places[found.records >= 0], minlength=len(texts)).tolist()
+    counts = np.bincount(places[interpreted.records >= 0], minlength=len(texts)).tolist()
     stated, spelled, rows = codes.stated(rule), dict[str, str](), Counter[str]()
     for text, count in zip(texts, counts, strict=True):
         label = column.labels.get(text, text)
@@ -65,12 +65,12 @@ def _fits_a_study(text: str) -> bool:
     return True
 
 
-def _feature(name: str, found: Reading, column: Column, rule: Rule) -> str:
+def _feature(name: str, interpreted: Reading, column: Column, rule: Rule) -> str:
     """A feature's line, or a comment that says why the column is left out."""
-    key, tally = yaml_text(name), _tally(found, column, rule)
+    key, tally = yaml_text(name), _tally(interpreted, column, rule)
     rows = sum(tally.rows[one] for one in tally.sure)
     parser = Numbers(column, rule)
-    values = parser.read("," if parser.marks == {","} else ".")[found.records >= 0]
+    values = parser.read("," if parser.marks == {","} else ".")[interpreted.records >= 0]
     numbers = values[np.isfinite(values)]
     is_number = 2 * len(numbers) > rows > 0
     if len(numbers) < 0.95 * rows:  # among many words, a few numbers are codes
@@ -101,7 +101,7 @@ def _feature(name: str, found: Reading, column: Column, rule: Rule) -> str:
     return f"{key}: {{type: category, values: [{', '.join(map(yaml_text, levels))}]}}"
 
 
-def _classes(name: str, found: Reading, tally: _Tally) -> Iterator[str]:
+def _classes(name: str, interpreted: Reading, tally: _Tally) -> Iterator[str]:
     spelled, keys = dict(tally.spelled), list(tally.spelled)
     if tally.is_ticked_or_empty:
         yield f"# {complaints.empty_may_mean_no(name, 'no')}"
@@ -110,18 +110,20 @@ def _classes(name: str, found: Reading, tally: _Tally) -> Iterator[str]:
         keys = tally.sure
     elif len(keys) == 1 and tally.has_empty:
         remedy = complaints.empty_may_mean_no(name, "no")
-        raise DataError(found.table.name, Fault("it has one value and empty cells", remedy, name))
+        raise DataError(
+            interpreted.table.name, Fault("it has one value and empty cells", remedy, name)
+        )
     if not 2 <= len(keys) <= MAX_CLASSES or not all(_fits_a_study(spelled[key]) for key in keys):
         what = f"a target needs 2 to {MAX_CLASSES} short values, and it has {len(keys):,}"
-        raise DataError(found.table.name, Fault(what, column=name))
+        raise DataError(interpreted.table.name, Fault(what, column=name))
     if len(keys) == 2:  # the event comes last: the yes, or else the rarer
         keys.sort(key=lambda k: (codes.TRUTHS.get(k, -(k in codes.DOUBTFUL)), -tally.rows[k]))
     for text in (yaml_text(spelled[key]) for key in keys):
         yield f"{text}: [{text}]"
 
 
-def _features(found: Reading, site: SiteFile, target: str) -> Iterator[str]:
-    table = found.table
+def _features(interpreted: Reading, site: SiteFile, target: str) -> Iterator[str]:
+    table = interpreted.table
     renamed = {loose_key(rule.source): name for name, rule in site.columns.items() if rule.source}
     structure = (site.patient_id, site.one_row_per, site.visit_column)
     structural = {loose_key(one or "") for one in (*structure, *visits.REDCAP_COLUMNS)}
@@ -141,20 +143,20 @@ def _features(found: Reading, site: SiteFile, target: str) -> Iterator[str]:
         elif column.faults:
             yield f"# {yaml_text(name)}: left out, {column.faults[0].tell('local')}"
         else:
-            yield _feature(name, found, column, site.rule(name))
+            yield _feature(name, interpreted, column, site.rule(name))
         taken.add(loose_key(name))
 
 
 def draft(site: SiteFile, target: str, name: str) -> str:
     local = site.local_name(target) or target
-    found = reading.read(site, {}, [local])
-    column = found.locate(local, "Correct --target.")
-    found.require_sound()
+    interpreted = reading.read(site, {}, [local])
+    column = interpreted.locate(local, "Correct --target.")
+    interpreted.require_sound()
     assert column
-    notes = [fault.tell("local") for fault in found.table.warnings]
-    if not site.one_row_per and (record := visits.redcap_record_column(found.table)):
+    notes = [fault.tell("local") for fault in interpreted.table.warnings]
+    if not site.one_row_per and (record := visits.redcap_record_column(interpreted.table)):
         notes.append(complaints.gathering(record))
-    classes = _classes(target, found, _tally(found, column, site.rule(target)))
+    classes = _classes(target, interpreted, _tally(interpreted, column, site.rule(target)))
     lines = [
         *(f"# {' '.join(note.split())}" for note in notes),
         f"name: {yaml_text(name)}",
@@ -163,6 +165,6 @@ def draft(site: SiteFile, target: str, name: str) -> str:
         "  classes:  # rename or merge them as needed. Of two, the last is the event",
         *(f"    {line}" for line in classes),
         "features:  # remove any that is not known at the time of prediction",
-        *(f"  {line}" for line in _features(found, site, target)),
+        *(f"  {line}" for line in _features(interpreted, site, target)),
     ]
     return "\n".join(lines) + "\n"

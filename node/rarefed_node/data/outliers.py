@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rarefed_node.data.table import Indices
+from rarefed_shared.arrays import Indices
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Feature
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rarefed_shared.errors import InputError, UnavailableError
+from rarefed_shared.notices import Hold, HoldCode
 
 # "outside": may leave the site. "local": adds row numbers, names and remedies. "values":
 # also quotes cells, and is only for the operator's own `node check`.
@@ -53,8 +54,8 @@ class DataError(InputError):
 
 
 class NotNowError(UnavailableError):
-    """A fault at the site that is likely to pass, so runs wait. Only `reason` leaves the site."""
+    """A fault at the site that is likely to pass, so runs wait. Only `hold` leaves the site."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, code: HoldCode, reason: str, message: str) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.hold = Hold(code=code, message=reason)

@@ -17,8 +17,9 @@ import numpy as np
 from rarefed_node.data import codes, complaints, numbers, sources, visits
 from rarefed_node.data.numbers import Numbers
 from rarefed_node.data.problems import DataError, Fault
-from rarefed_node.data.table import Column, Indices, Mask, Table, loose_key
+from rarefed_node.data.table import Column, Table, loose_key
 from rarefed_node.site_file import SiteFile, Take
+from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import Feature, Target, value_key
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 class StillWrittenError(NotNowError):
     def __init__(self, source: Path) -> None:
         message = f"{source.name} is still being written, or a program has it open for writing."
-        super().__init__("its data is still being written", message)
+        super().__init__("source-changing", "its data is still being written", message)
 
 
 def read_whole(source: Path, read: Callable[[], T], shows_its_end: bool) -> T:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rarefed_node.data.cohort import Cohort, mix, tell_apart
-from rarefed_node.data.table import Indices
+from rarefed_shared import outcomes
+from rarefed_shared.arrays import Indices
 from rarefed_shared.recipes import FOLDS
+from rarefed_shared.study import Study
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,8 @@ class Split:
     folds: Indices  # of each training row
 
 
-def split(cohort: Cohort, test_fraction: float, seed: int) -> Split:
-    labels = cohort.outcomes
+def split(cohort: Cohort, study: Study) -> Split:
+    by_row, seed = outcomes.of(study).strata(cohort.outcomes), study.seed
     who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
     ranks = mix(who ^ mix(np.array([seed + 1], np.uint64)))
     order = np.argsort(ranks) if cohort.patients is None else np.lexsort((cohort.contents, ranks))
@@ -29,14 +31,14 @@ def split(cohort: Cohort, test_fraction: float, seed: int) -> Split:
     patient = np.cumsum(first) - 1
 
     # A patient with several outcomes counts under the rarest of them.
-    rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
-    strata = np.minimum.reduceat(rarity[labels[order]], np.flatnonzero(first))
+    rarity = np.argsort(np.argsort(np.bincount(by_row), kind="stable"))
+    strata = np.minimum.reduceat(rarity[by_row[order]], np.flatnonzero(first))
 
     folds = np.full(len(strata), -1, np.intp)  # -1 marks a test patient
     dealt = 0
     for stratum in np.flatnonzero(np.bincount(strata)):
         members = np.flatnonzero(strata == stratum)
-        held_out = min(int(test_fraction * len(members) + 0.5), len(members) - 1)
+        held_out = min(int(study.test_fraction * len(members) + 0.5), len(members) - 1)
         folds[members[held_out:]] = (dealt + np.arange(len(members) - held_out)) % FOLDS
         dealt += len(members) - held_out
     # Test patients are the first of their class, so training rows are ranked afresh: otherwise

@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rarefed_node.data.problems import Fault
+from rarefed_shared.arrays import Mask
 from rarefed_shared.study import name_key
 
 MAX_COLUMNS = 20_000
 
 Cells: TypeAlias = pa.ChunkedArray
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 _SPACES = " \t\r\n\u00a0"
 _BITS = {b"\0": "0", b"\1": "1"}  # MySQL's BIT(1)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rarefed_node.data.table import Indices, Mask, Table
+from rarefed_node.data.table import Table
 from rarefed_node.site_file import Take
+from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.model.inputs import Values
 
 # As its raw and its label exports name them.

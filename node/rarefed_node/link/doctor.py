@@ -60,11 +60,11 @@ def _steps(credential: Invitation, address: str, stated_proxy: str | None) -> It
     first_host, first_port = (proxy.hostname, proxy.port or 80) if proxy.hostname else (host, port)
     first = f"{'the proxy ' * bool(proxy.hostname)}{first_host}:{first_port}"
     try:
-        found = socket.getaddrinfo(first_host, first_port, type=socket.SOCK_STREAM)
+        addresses = socket.getaddrinfo(first_host, first_port, type=socket.SOCK_STREAM)
     except OSError as error:
         yield Finding("name look-up", False, f"{first_host} does not resolve: {error.strerror}.")
         return
-    yield Finding("name look-up", True, f"{first_host} is {found[0][4][0]}")
+    yield Finding("name look-up", True, f"{first_host} is {addresses[0][4][0]}")
     try:
         socket.create_connection((first_host, first_port), _TIMEOUT).close()
     except OSError as error:

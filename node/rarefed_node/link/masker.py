@@ -22,10 +22,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from rarefed_node.link.identity import Identity
 from rarefed_proto.v1 import federation_pb2
 from rarefed_proto.v1 import masking_pb2 as pb
+from rarefed_shared.arrays import Fixed
 from rarefed_shared.errors import ForbiddenError
-from rarefed_shared.steps import Brief, Train, jobs_of
+from rarefed_shared.plan.messages import Brief
+from rarefed_shared.steps.train import Train
 from rarefed_shared.wire import keys, masks
-from rarefed_shared.wire.fixed_point import Fixed
 from rarefed_shared.wire.masks import SECRET_BYTES, SHARE_BYTES
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
@@ -80,7 +81,7 @@ class Masker:
         self._db, self._identity, self._brief, self._peers = db, identity, brief, peers
         self._site, self._run = identity.site, brief.run_id
         self._circle = masks.circles(brief.members)[identity.site]
-        if len(brief.members) < masks.quorum(len(brief.roster)):
+        if len(brief.members) < masks.quorum(len(brief.plan.roster)):
             raise ForbiddenError("too few of the run's sites are in the step to hide its terms.")
 
     def channel(self) -> pb.Channel:
@@ -186,9 +187,12 @@ class Masker:
 
     def _inputs(self, weights: bytes) -> bytes:
         """All that a step's terms follow from. The run's id and the study's name do not count."""
-        brief, study = self._brief, self._brief.study
-        jobs = [job.model_dump(exclude={"settings": {"rounds"}}) for job in jobs_of(brief.step)]
-        scaling = [(one.fill, one.offset, one.spread) for one in brief.scaling or ()]
+        brief, study = self._brief, self._brief.plan.study
+        jobs = [
+            job.model_dump(exclude={"settings": {"rounds"}})
+            for job in getattr(brief.step, "jobs", ())
+        ]
+        scaling = [(one.fill, one.offset, one.spread) for one in brief.plan.findings.scaling or ()]
         rows = (study.seed, study.test_fraction, list(study.features), study.target.column)
         position = (brief.step.kind, getattr(brief.step, "round", 0), brief.members, brief.salt)
         return _digest(rows, position, jobs, scaling, weights)
@@ -201,8 +205,8 @@ class Masker:
         if not (
             self._site in present
             and present <= set(brief.members)
-            and len(present) >= masks.quorum(len(brief.roster))
-            and all(len(present - {job.without}) >= 2 for job in jobs_of(brief.step))
+            and len(present) >= masks.quorum(len(brief.plan.roster))
+            and all(len(present - {site}) >= 2 for site in brief.step.sitting_out())
             and masks.connected(brief.members, present)
         ):
             raise ForbiddenError(

@@ -49,7 +49,8 @@ class Uplink:
         self._state, self._tasks, self._addresses, self._proxy = state, task_queue, addresses, proxy
         self.identity = Identity.load(state.folder)
         self.connected = False
-        self.state = "starting"
+        self.status = "starting"
+        self._unreachable = False
         self._address = ""
         state.monitoring.connected.set_function(lambda: self.connected)
 
@@ -57,16 +58,17 @@ class Uplink:
         assert self.identity
         return self.identity
 
-    def _note(self, state: str) -> None:
-        if state != self.state:
-            self.state = state
-            (log.info if self.connected else log.warning)("link", state=state)
+    def _note(self, status: str, unreachable: bool = False) -> None:
+        self._unreachable = unreachable
+        if status != self.status:
+            self.status = status
+            (log.info if self.connected else log.warning)("link", state=status)
 
     def _down(self, address: str, error: grpc.aio.AioRpcError) -> None:
         if error.code() in _REFUSALS:
             self._note(f"refused: {error.details()}")
-        elif not self.state.startswith("cannot reach"):
-            self._note(f"cannot reach {address}. `rarefed node doctor` finds the cause.")
+        elif not self._unreachable:
+            self._note(f"cannot reach {address}. `rarefed node doctor` finds the cause.", True)
 
     async def enrol(self, invitation: Invitation) -> None:
         """Waits for an aggregator that is down, but fails on one that says no."""
@@ -117,7 +119,7 @@ class Uplink:
                 refused = error.code() in _REFUSALS
                 self._down(address, error)
             except (TimeoutError, asyncio.InvalidStateError, RarefedError):
-                self._note(f"cannot reach {address}: it does not answer as an aggregator.")
+                self._note(f"cannot reach {address}: it does not answer as an aggregator.", True)
             if self.connected:
                 self.connected, pauses = False, _pauses()
                 log.warning("link lost")

@@ -15,9 +15,9 @@ def libraries() -> threadpoolctl.ThreadpoolController:
     """Also holds them to one thread, since small products are slower on several."""
     import scipy.linalg.cython_blas  # noqa: F401  # numba's BLAS must be loaded to be found
 
-    found = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    found.limit(limits=1)
-    return found
+    loaded = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    loaded.limit(limits=1)
+    return loaded
 
 
 @cache

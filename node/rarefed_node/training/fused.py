@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefed_node.training import blas
-from rarefed_shared.model.network import Floats, Network
+from rarefed_shared.arrays import Floats
+from rarefed_shared.model.network import Network
 from rarefed_shared.training import Settings
 
 F = TypeVar("F", bound=Callable[..., object])

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from rarefed_shared.model.network import Floats, Network
+from rarefed_shared.arrays import Floats
+from rarefed_shared.model.network import Network
 from rarefed_shared.training import Settings
 
 
@@ -20,7 +21,10 @@ def module(network: Network, weights: Floats) -> nn.Sequential:
 
 
 class TorchEngine:
-    def __init__(self, network: Network, weights: Floats, settings: Settings, device: str) -> None:
+    def __init__(
+        self, network: Network, weights: Floats, settings: Settings, device: str, threads: int = 1
+    ) -> None:
+        torch.set_num_threads(threads)  # it decides the order of additions, and so the result
         self._device = device
         self._module = module(network, weights).to(device)
         self._matrices = [p for p in self._module.parameters() if p.ndim == 2]
@@ -40,6 +44,13 @@ class TorchEngine:
         self._anchors = [(p, p.detach().clone()) for p in self._module.parameters() if self._mu]
 
     def run(self, inputs: Floats, targets: Floats) -> float:
+        torch.set_flush_denormal(True)  # dead units decay into denormals, which are very slow
+        try:
+            return self._steps(inputs, targets)
+        finally:
+            torch.set_flush_denormal(False)
+
+    def _steps(self, inputs: Floats, targets: Floats) -> float:
         total = torch.zeros((), device=self._device)
         batches = (torch.from_numpy(block).to(self._device) for block in (inputs, targets))
         for x, target in zip(*batches, strict=True):

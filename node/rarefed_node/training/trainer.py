@@ -1,17 +1,20 @@
-"""One round of local training, on the engine that a fixed rule picks."""
+"""One round of local training, on either engine."""
 
 import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Protocol
+from importlib import import_module
+from typing import Protocol, assert_never
 
 import numpy as np
 
+from rarefed_node.site_file import EngineName, SiteFile
 from rarefed_node.training import batches, blas
-from rarefed_node.training.batches import Pool
+from rarefed_shared.arrays import Floats
+from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.errors import InputError
-from rarefed_shared.model.network import Floats, Network
+from rarefed_shared.model.network import Network
 from rarefed_shared.training import Settings
 
 _THREADED_STEP = 20_000_000  # multiply-adds in a batch, from which more threads pay
@@ -29,24 +32,35 @@ class StoppedError(Exception):
     """The task was withdrawn, or the node is stopping."""
 
 
+def _is_large(network: Network, settings: Settings) -> bool:
+    return network.size * settings.batch_size >= _THREADED_STEP
+
+
 @dataclass
 class Trainer:
     device: str = "cpu"
+    engine: EngineName = "fused"
     threads: int = 1
     stop: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
-    def within(cls, device: str, max_threads: int) -> "Trainer":
-        return cls(device, min(max_threads, os.cpu_count() or 1))
+    def for_site(cls, site: SiteFile) -> "Trainer":
+        engine = site.engine or ("fused" if site.device == "cpu" else "torch")
+        return cls(site.device, engine, min(site.policy.max_threads, os.cpu_count() or 1))
 
-    def engine(self, network: Network, weights: Floats, settings: Settings) -> Engine:
-        if self.device == "cpu":
-            from rarefed_node.training.fused import FusedEngine
+    def start_engine(self, network: Network, weights: Floats, settings: Settings) -> Engine:
+        match self.engine:
+            case "fused":
+                from rarefed_node.training.fused import FusedEngine
 
-            return FusedEngine(network, weights, settings)
-        from rarefed_node.training.reference import TorchEngine
+                return FusedEngine(network, weights, settings)
+            case "torch":
+                from rarefed_node.training.reference import TorchEngine
 
-        return TorchEngine(network, weights, settings, self.device)
+                threads = self.threads if _is_large(network, settings) else 1
+                return TorchEngine(network, weights, settings, self.device, threads)
+            case _:
+                assert_never(self.engine)
 
     def train(
         self,
@@ -60,9 +74,9 @@ class Trainer:
     ) -> tuple[Floats, float]:
         """The trained weights and the mean loss. Adam starts afresh, as it does in each round."""
         steps, work = rounds * settings.steps(len(pool.rows)), network.size * settings.batch_size
-        engine, loss = self.engine(network, weights, settings), 0.0
+        engine, loss = self.start_engine(network, weights, settings), 0.0
         random = np.random.default_rng(seed)
-        threaded = self.threads > 1 and work >= _THREADED_STEP
+        threaded = self.threads > 1 and _is_large(network, settings)
         with blas.libraries().limit(limits=self.threads) if threaded else nullcontext():
             for block in batches.blocks(inputs, pool, settings, steps, random, _BLOCK_WORK // work):
                 if self.stop.is_set():
@@ -78,6 +92,7 @@ class Trainer:
     def warm_up(self) -> None:
         """Compiles the engine or loads it from the disk cache, and proves that the device works."""
         blas.libraries()
+        import_module("scipy.optimize")  # or the first run's calibration would wait for it
         network, settings = Network((2, 2, 2)), Settings(local_steps=1, batch_size=2)
         pool = Pool(np.arange(2), np.arange(2), 2)
         try:

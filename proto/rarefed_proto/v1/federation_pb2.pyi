@@ -375,8 +375,8 @@ class Task(_message.Message):
     BRIEF_FIELD_NUMBER: _builtins.int
     MASKING_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
-    """JSON of rarefed_shared.steps.Brief: the study, the roster and the typed step. It is data that
-    the node validates, never code.
+    """JSON of rarefed_shared.plan.messages.Brief: the study, the roster and the typed step. It is
+    data that the node validates, never code.
     """
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
@@ -430,7 +430,7 @@ class Answer(_message.Message):
     REPORT_FIELD_NUMBER: _builtins.int
     MASKING_FIELD_NUMBER: _builtins.int
     report: _builtins.str
-    """JSON of rarefed_shared.steps.Report: what the site's disclosure policy lets it publish."""
+    """JSON of rarefed_shared.plan.messages.Report: what the site's gate lets it publish."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     @_builtins.property
@@ -459,9 +459,12 @@ class Refusal(_message.Message):
     TICKET_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Holds no patient value."""
     remedy: Global___Remedy.ValueType
+    code: _builtins.str
+    """One of rarefed_shared.notices.FailureCode."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     def __init__(
@@ -470,10 +473,11 @@ class Refusal(_message.Message):
         ticket: Global___Ticket | None = ...,
         reason: _builtins.str = ...,
         remedy: Global___Remedy.ValueType = ...,
+        code: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "remedy", b"remedy", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "reason", b"reason", "remedy", b"remedy", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -487,7 +491,10 @@ class Hold(_message.Message):
 
     TICKET_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
+    code: _builtins.str
+    """One of rarefed_shared.notices.HoldCode."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     def __init__(
@@ -495,10 +502,11 @@ class Hold(_message.Message):
         *,
         ticket: Global___Ticket | None = ...,
         reason: _builtins.str = ...,
+        code: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "reason", b"reason", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,9 +1,11 @@
 """A finished model, with all that it needs to score a raw table: `model.json` and its weights."""
 
+import hashlib
 import io
 import json
 import zipfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,12 +15,15 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
+from rarefed_shared.arrays import Doubles, Floats, Tensors
 from rarefed_shared.documents import Document, describe
 from rarefed_shared.errors import InputError
 from rarefed_shared.model import inputs
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.model.inputs import Columns, Scaling
-from rarefed_shared.model.network import Doubles, Floats, Network, digest
+from rarefed_shared.model.network import Network
+from rarefed_shared.model.predictor import Predictor
+from rarefed_shared.outcomes import Classes, Outcome
 from rarefed_shared.service.files import write_private
 from rarefed_shared.study import Feature
 
@@ -27,7 +32,7 @@ _CARD, _WEIGHTS = "model.json", "weights.safetensors"
 
 
 class Fit(Document):
-    """How the network is applied at one site, or across the federation."""
+    """How the model is applied at one site, or across the federation."""
 
     scaling: Scaling | None = Field(None, description="A site without one uses the federation's.")
     calibration: Calibration | None = None
@@ -44,6 +49,25 @@ class Card(Document):
     widths: tuple[int, ...]
     federation: Fit
     sites: dict[str, Fit]
+
+    @property
+    def outcome(self) -> Outcome:
+        return Classes(self.classes)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Network(self.widths)
+
+
+def digest_all(tensors: Tensors) -> bytes:
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        hashed.update(tensors[name].data)
+    return hashed.digest()
+
+
+def digest(weights: Floats) -> str:
+    return hashlib.sha256(weights.astype("<f4", copy=False).data).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -80,9 +104,9 @@ class Model:
     ) -> tuple[Doubles, NDArray[np.intp]]:
         """Risks as (classes × rows), and each row's label as a place in `classes`."""
         scaling, calibration = self.fit(site)
-        scores = Network(self.card.widths).scores(self.weights, inputs.encode(columns, scaling))
-        risks = calibration.risks(scores)
-        return risks, calibration.labels(risks)
+        raw = self.card.predictor.raw(self.weights, inputs.encode(columns, scaling))
+        risks = self.card.outcome.risks(raw, calibration)
+        return risks, self.card.outcome.labels(risks, calibration)
 
     def _files(self) -> dict[str, bytes]:
         return {

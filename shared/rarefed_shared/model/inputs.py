@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
+from rarefed_shared.arrays import Doubles, Floats
 from rarefed_shared.documents import Document
-from rarefed_shared.model.network import Doubles, Floats
 from rarefed_shared.study import Feature
 
 # A boolean is 0 or 1, a category its place in the study's list, and a gap NaN. Values are float32

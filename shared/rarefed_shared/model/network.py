@@ -1,23 +1,25 @@
 """The multilayer perceptron, held as one flat vector: every weight matrix, then every bias."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
+from rarefed_shared.arrays import Doubles, Floats, Indices
+
+if TYPE_CHECKING:
+    from rarefed_shared.model.onnx_graph import Graph
 
 _BLOCK_VALUES = 1 << 17  # a block of activations stays in the processor's cache
 
 
 @dataclass(frozen=True)
 class Network:
-    widths: tuple[int, ...]  # inputs, hidden layers with ReLU, classes
+    widths: tuple[int, ...]  # inputs, hidden layers with ReLU, outputs
+    kind: Literal["network"] = "network"
 
     @cached_property
     def matrix_size(self) -> int:
@@ -46,10 +48,8 @@ class Network:
                 bias[:] = generator.uniform(-bound, bound, bias.shape)
         return weights
 
-    def scores(
-        self, weights: Floats, inputs: Floats, rows: NDArray[np.intp] | None = None
-    ) -> Doubles:
-        """The logits of all `inputs`, or of these `rows`, as (classes × rows)."""
+    def raw(self, weights: Floats, inputs: Floats, rows: Indices | None = None) -> Doubles:
+        """From (rows × inputs), or only these `rows` of it, to (outputs × rows) of logits."""
         *hidden, (last, last_bias) = self.layers(weights)
         scores = np.empty((self.widths[-1], len(inputs if rows is None else rows)))
         block = max(256, _BLOCK_VALUES // max(self.widths))
@@ -63,6 +63,9 @@ class Network:
             scores[:, part] = (x @ last).T
         return scores + last_bias[:, None]
 
-
-def digest(weights: Floats) -> str:
-    return hashlib.sha256(weights.astype("<f4", copy=False).data).hexdigest()
+    def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
+        x = inputs
+        for depth, (matrix, bias) in enumerate(self.layers(weights)):
+            x = graph.add("Relu", x) if depth else x
+            x = graph.add("Gemm", x, graph.constant(matrix), graph.constant(bias))
+        return x

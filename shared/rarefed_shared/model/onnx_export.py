@@ -3,13 +3,12 @@
 from functools import partial, reduce
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import LIMIT, Input, plausible
-from rarefed_shared.model.network import Network
+from rarefed_shared.model.onnx_graph import Graph
 from rarefed_shared.study import Feature
 
 _OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
@@ -17,22 +16,8 @@ _IR_VERSION = 8  # the oldest that has these opsets, so that old runtimes open t
 _OUTPUT = "risk"
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def _name(self) -> str:
-        return f" {len(self.nodes) + len(self.constants)}"  # no feature's name starts with a space
-
-    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), self._name()))
-        return self.constants[-1].name
-
-    def add(self, operator: str, *inputs: str, name: str = "", **attributes: object) -> str:
-        name = name or self._name()
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))  # type: ignore[arg-type]
-        return name
+class _InputGraph(Graph):
+    """With the nodes that take raw feature values to inputs."""
 
     def number(self, name: str, feature: Feature) -> str:
         """A category's code or a number, with NaN for a gap, an unknown or a stray value."""
@@ -73,7 +58,7 @@ class _Graph:
 
 def to_onnx(model: Model, site: str | None = None) -> bytes:
     """With the federation's calibration, or with a site's own."""
-    card, graph = model.card, _Graph()
+    card, graph = model.card, _InputGraph()
     if _OUTPUT in card.features:
         raise InputError(f'A feature named "{_OUTPUT}" clashes with the output of the ONNX model.')
     scaling, calibration = model.fit(site)
@@ -84,18 +69,14 @@ def to_onnx(model: Model, site: str | None = None) -> bytes:
     x = graph.add("Sub", x, graph.constant([one.offset for one in scaling]))
     x = graph.add("Mul", x, graph.constant([one.spread and 1 / one.spread for one in scaling]))
     x = graph.add("Clip", x, graph.constant(-LIMIT), graph.constant(LIMIT))
-    for depth, (matrix, bias) in enumerate(Network(card.widths).layers(model.weights)):
-        x = graph.add("Relu", x) if depth else x
-        x = graph.add("Gemm", x, graph.constant(matrix), graph.constant(bias))
-    x = graph.add("Mul", x, graph.constant(calibration.slope))
-    x = graph.add("Softmax", graph.add("Add", x, graph.constant(calibration.intercepts)), axis=1)
+    x = card.outcome.to_onnx(graph, card.predictor.to_onnx(graph, model.weights, x), calibration)
     empty = reduce(partial(graph.add, "And"), gaps.values())
     limits = plausible(card.features, scaling)
     strays = [graph.implausible(name, card.features[name], limits[name]) for name in limits]
     x = graph.add(
         "Where", reduce(partial(graph.add, "Or"), strays, empty), graph.constant(np.nan), x
     )
-    shown = [1] if len(card.classes) == 2 else list(range(len(card.classes)))
+    shown = list(card.outcome.reported_risks)
     graph.add("Gather", x, graph.constant(shown, np.int64), name=_OUTPUT, axis=1)
 
     inputs = [

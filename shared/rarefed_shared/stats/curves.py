@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rarefed_shared.model.calibration import scored_classes
+from rarefed_shared.notices import Absence
 from rarefed_shared.results import Assessment, Curves, Group
+from rarefed_shared.stats.log_odds import scored_classes
 from rarefed_shared.stats.metrics import measure
 from rarefed_shared.stats.scored import Scored
 
@@ -48,7 +49,7 @@ def group(
     exact: Sequence[Scored],
     binned: Sequence[Scored] = (),
     approximate: bool = False,
-    withheld: str | None = None,
+    withheld: Absence | None = None,
 ) -> Group:
     """Figures from `exact`, and curves from `binned`, which is what a site may disclose."""
     counts = exact[0].totals if len(exact) == 1 else [s.totals[1] for s in exact]

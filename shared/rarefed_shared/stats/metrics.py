@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from rarefed_shared.model.calibration import sigmoid
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.arrays import Doubles
+from rarefed_shared.notices import Absence, undefined
 from rarefed_shared.results import Assessment, Metrics
+from rarefed_shared.stats import newton
+from rarefed_shared.stats.log_odds import sigmoid
 from rarefed_shared.stats.scored import Scored
 
 Z = 1.959964
@@ -16,35 +18,35 @@ Z = 1.959964
 AT_THRESHOLD = ("accuracy", "f1", "macro_f1", "sensitivity", "specificity", "ppv", "npv")
 
 # A value, a value with its interval, or the reason why there is none.
-Figure = float | tuple[float, float, float] | str
+Figure = float | tuple[float, float, float] | Absence
 M = TypeVar("M", bound=Metrics)
 
-_ONE_CLASS = "undefined: these rows are all of one class"
-_TWO_CLASSES = "defined for a target with two classes"
+_ONE_CLASS = undefined("these rows are all of one class")
+_TWO_CLASSES = Absence(code="undefined", message="defined for a target with two classes")
 
 
-def measure(kind: type[M], scored: Sequence[Scored], withheld: str | None = None) -> M:
+def measure(kind: type[M], scored: Sequence[Scored], withheld: Absence | None = None) -> M:
     """`withheld` is the reason, if any, to leave out the figures at the threshold."""
     rows = sum(scored[0].totals)
     if not rows:
-        return kind.missing("undefined: there are no rows")
-    found = _two_classes(scored[0], rows) if len(scored) == 1 else _many_classes(scored, rows)
+        return kind.missing(undefined("there are no rows"))
+    figures = _two_classes(scored[0], rows) if len(scored) == 1 else _many_classes(scored, rows)
     if issubclass(kind, Assessment) and len(scored) == 1:
-        found |= _clinical(scored[0], rows)
+        figures |= _clinical(scored[0], rows)
     if withheld:
-        found |= dict.fromkeys(AT_THRESHOLD, withheld)
+        figures |= dict.fromkeys(AT_THRESHOLD, withheld)
     values: dict[str, object] = {}
-    reasons, intervals = {}, {}
+    reasons, codes, intervals = {}, {}, {}
     for name in kind.figures():
-        match found.get(name, _TWO_CLASSES):
-            case str(reason):
-                reasons[name] = reason
+        match figures.get(name, _TWO_CLASSES):
+            case Absence(code=code, message=message):
+                reasons[name], codes[name] = message, code
             case (value, low, high):
                 values[name], intervals[name] = value, (low, high)
             case value:
                 values[name] = value
     extra = {"intervals": intervals} if issubclass(kind, Assessment) else {}
-    return kind.model_validate({**values, **extra, "reasons": reasons})
+    return kind.model_validate({**values, **extra, "reasons": reasons, "reason_codes": codes})
 
 
 def _two_classes(s: Scored, rows: int) -> dict[str, Figure]:
@@ -56,8 +58,8 @@ def _two_classes(s: Scored, rows: int) -> dict[str, Figure]:
     both = bool(others and events)
     return {
         "loss": losses / rows,
-        "accuracy": _share(s.hits + cleared, rows, ""),
-        "f1": _f1(s.hits, wrong) if events else "undefined: these rows hold no event",
+        "accuracy": _wilson(s.hits + cleared, rows),
+        "f1": _f1(s.hits, wrong) if events else undefined("these rows hold no event"),
         "macro_f1": (_f1(s.hits, wrong) + _f1(cleared, wrong)) / 2 if both else _ONE_CLASS,
         "auroc": _on_log_odds(*_auroc(s)) if both else _ONE_CLASS,
         "brier": _on_log_odds(brier, max(square - brier**2, 0) / rows),
@@ -74,7 +76,7 @@ def _many_classes(scored: Sequence[Scored], rows: int) -> dict[str, Figure]:
     ]
     return {
         "loss": sum(map(_event_loss, scored)) / rows,
-        "accuracy": _share(sum(s.hits for s in scored), rows, ""),
+        "accuracy": _wilson(sum(s.hits for s in scored), rows),
         "macro_f1": float(np.mean(f1s)) if several else _ONE_CLASS,
         "auroc": float(np.mean([_auroc(s)[0] for s in present])) if several else _ONE_CLASS,
         "brier": sum(_errors(s, 2) for s in scored) / rows,
@@ -87,19 +89,19 @@ def _many_classes(scored: Sequence[Scored], rows: int) -> dict[str, Figure]:
 def _clinical(s: Scored, rows: int) -> dict[str, Figure]:
     others, events = s.totals
     flagged, cleared = s.hits + s.false_alarms, others - s.false_alarms
-    found: dict[str, Figure] = {
-        "sensitivity": _share(s.hits, events, "undefined: these rows hold no event"),
-        "specificity": _share(cleared, others, "undefined: these rows hold only events"),
-        "ppv": _share(s.hits, flagged, "undefined: no row is over the threshold"),
-        "npv": _share(cleared, rows - flagged, "undefined: every row is over the threshold"),
+    figures: dict[str, Figure] = {
+        "sensitivity": _share(s.hits, events, undefined("these rows hold no event")),
+        "specificity": _share(cleared, others, undefined("these rows hold only events")),
+        "ppv": _share(s.hits, flagged, undefined("no row is over the threshold")),
+        "npv": _share(cleared, rows - flagged, undefined("every row is over the threshold")),
     }
-    found["observed_expected"] = _observed_expected(s)
+    figures["observed_expected"] = _observed_expected(s)
     if not (others and events):
         rest = ("average_precision", "calibration_intercept", "calibration_slope")
-        return found | dict.fromkeys(rest, _ONE_CLASS)
+        return figures | dict.fromkeys(rest, _ONE_CLASS)
     precision = _average_precision(s)
     ones = np.ones_like(s.log_odds)
-    return found | {
+    return figures | {
         # The logit interval of Boyd, Eng and Page (2013).
         "average_precision": _on_log_odds(precision, precision * (1 - precision) / events),
         "calibration_intercept": _last_coefficient(s, ones[None], s.log_odds),
@@ -139,7 +141,7 @@ def _wilson(count: int, total: int) -> tuple[float, float, float]:
     return count / total, max(middle - half, 0), min(middle + half, 1)
 
 
-def _share(count: int, total: int, reason: str) -> Figure:
+def _share(count: int, total: int, reason: Absence) -> Figure:
     return _wilson(count, total) if total else reason
 
 
@@ -172,17 +174,19 @@ def _average_precision(s: Scored) -> float:
 
 
 def _last_coefficient(s: Scored, design: Doubles, offset: Doubles) -> Figure:
-    """A logistic regression of the outcome by Newton's method, with a Wald interval."""
-    beta = np.zeros(len(design))
-    for _ in range(50):
+    """A logistic regression on (terms × points) of `design`, with a Wald interval."""
+
+    def derivatives(beta: Doubles) -> tuple[Doubles, Doubles] | None:
         risks = sigmoid(beta @ design + offset)
         information = design * (s.rows * risks * (1 - risks)) @ design.T
         if not np.linalg.det(information) > 1e-9:
-            break
-        covariance = np.linalg.inv(information)
-        move = covariance @ design @ (s.events - s.rows * risks)
-        beta += move / max(1, np.abs(move).max() / 2)
-        if np.abs(move).max() < 1e-7:
-            half = Z * math.sqrt(covariance[-1, -1])
-            return beta[-1], beta[-1] - half, beta[-1] + half
-    return "undefined: the risks are constant or separate the classes completely"
+            return None
+        informations.append(information)
+        return design @ (s.events - s.rows * risks), information
+
+    informations: list[Doubles] = []
+    beta, converged = newton.maximise(derivatives, np.zeros(len(design)), 1e-7, damped=False)
+    if not converged:
+        return undefined("the risks are constant or separate the classes completely")
+    half = Z * math.sqrt(np.linalg.inv(informations[-1])[-1, -1])
+    return beta[-1], beta[-1] - half, beta[-1] + half

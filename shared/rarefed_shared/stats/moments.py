@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rarefed_shared.arrays import Fixed
 from rarefed_shared.model.inputs import Input, Scaling, unscaled
 from rarefed_shared.results import ColumnSummary
 from rarefed_shared.study import Feature
-from rarefed_shared.wire.fixed_point import Fixed, decode_wide, encode_wide
+from rarefed_shared.wire.fixed_point import decode_wide, encode_wide
 
 # Each site votes for the size of a column's values, in half-octaves from 2**-30 up.
 MAGNITUDE_BINS = 160

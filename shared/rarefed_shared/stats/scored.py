@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefed_shared.model.calibration import BIN_LOG_ODDS, log_odds, scored_classes, sigmoid
-from rarefed_shared.model.network import Doubles
-from rarefed_shared.wire.fixed_point import Fixed
+from rarefed_shared.arrays import Doubles, Fixed
+from rarefed_shared.stats.log_odds import BIN_LOG_ODDS, log_odds, scored_classes, sigmoid
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rarefed_shared.arrays import Fixed
 from rarefed_shared.errors import InputError
-
-Fixed = NDArray[np.int64]
 
 ONE = 1 << 24
 _BLOCK = 1 << 15  # values that stay in the cache

@@ -1,19 +1,19 @@
 """Messages with tensors, cut into frames that fit under gRPC's 4 MiB receive limit."""
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefed_proto.v1 import federation_pb2 as pb
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import InputError
 
 CHUNK_BYTES = 1 << 20
 _MISMATCH = "a tensor's bytes do not match its type and shape"
 
-Tensors = Mapping[str, NDArray[Any]]
 Frame = TypeVar("Frame", pb.NodeFrame, pb.AggregatorFrame)
 
 _DTYPES: dict[int, np.dtype[Any]] = {

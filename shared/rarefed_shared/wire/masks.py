@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from rarefed_shared.wire.fixed_point import Fixed
+from rarefed_shared.arrays import Fixed
 
 SECRET_BYTES = 16  # X25519 is no stronger
 SHARE_BYTES = 17

@@ -7,7 +7,7 @@ const isActive = (run) => run.state === "running" || run.state === "waiting";
 function figure(metrics, name) {
   if (metrics?.[name] == null) {
     const reason = metrics?.reasons[name] ?? "";
-    return h("span", { title: reason }, reason.startsWith("withheld") ? "withheld" : "–");
+    return h("span", { title: reason }, metrics?.reason_codes[name] === "withheld" ? "withheld" : "–");
   }
   const interval = metrics.intervals[name]?.map((bound) => bound.toFixed(2)).join(" to ");
   return [metrics[name].toFixed(3), interval && h("small", null, interval)];
@@ -91,11 +91,11 @@ export async function runPage(id) {
       `Run ${run.id}. Round ${run.round} of ${run.rounds}. ${run.masked ? "Masked." : "Not masked."}`,
       run.activity && ` Now ${run.activity}.`),
     isActive(run) && h("progress", { value: run.round, max: run.rounds, "aria-label": "Rounds" }),
-    h("p", { class: "alert" }, run.error ?? run.warnings.find((one) => one.startsWith("THE MODEL"))),
+    h("p", { class: "alert" }, run.error ?? run.notices.find((one) => one.code === "constant-model")?.message),
   ];
   await load();
   return [
-    part(["id", "name", "state", "round", "rounds", "masked", "activity", "error", "warnings"], heading),
+    part(["id", "name", "state", "round", "rounds", "masked", "activity", "error", "notices"], heading),
     part(["id", "state"], (run) => actions(run, canOperate)),
     part(["id", "waiting_reasons"], (run) => waiting(run, canOperate)),
     // The aggregator's templates escape every name in this markup.

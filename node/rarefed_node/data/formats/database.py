@@ -107,7 +107,7 @@ def _fetch(dialect: Dialect, engine: sa.Engine, query: str, seconds: float) -> T
         cause = getattr(error, "orig", error)
         if dialect.is_lock(cause):
             message = "A table of the site's database is locked by another program."
-            raise NotNowError("its database is locked", message) from None
+            raise NotNowError("source-unavailable", "its database is locked", message) from None
         if time.monotonic() >= deadline:
             raise _too_slow(seconds) from None
         if getattr(error, "connection_invalidated", False):
@@ -126,5 +126,7 @@ def _too_slow(seconds: float) -> DataError:
 
 def _down(cause: str) -> NotNowError:
     return NotNowError(
-        "its database cannot be reached", f"The site's database cannot be reached: {cause}"
+        "source-unavailable",
+        "its database cannot be reached",
+        f"The site's database cannot be reached: {cause}",
     )

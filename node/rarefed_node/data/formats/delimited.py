@@ -30,18 +30,18 @@ def read(
     if not data:
         raise DataError(name, Fault("it is empty"))
     data = _to_utf8(name, data, site.encoding)
-    separator, sample, found = _find_heading(name, data, site, wanted)
-    found.require_sound(name)
-    if separator != ";" and sample[found.header][1][-1].endswith(";"):
+    separator, sample, top_rows = _find_heading(name, data, site, wanted)
+    top_rows.require_sound(name)
+    if separator != ";" and sample[top_rows.header][1][-1].endswith(";"):
         data = _PADDING.sub(b"", data)
         sample = _sample(data, separator, site)
-    header = [cell.strip() for cell in sample[found.header][1]]
-    patients = [row for _, row in sample[found.body :] if "".join(row).strip()]
+    header = [cell.strip() for cell in sample[top_rows.header][1]]
+    patients = [row for _, row in sample[top_rows.body :] if "".join(row).strip()]
     named = max(place for place, cell in enumerate(header, 1) if cell)
     widths = Counter(len(row) for row in patients if not "".join(row[len(header) :]).strip())
     usual = min(widths, key=lambda width: (-widths[width], width), default=len(header))
-    lines_above = sample[: found.body][-1][0]
-    layout = Layout(separator, site.quoting, named, max(usual, named), found.body, lines_above)
+    lines_above = sample[: top_rows.body][-1][0]
+    layout = Layout(separator, site.quoting, named, max(usual, named), top_rows.body, lines_above)
     start = sum(map(len, _head(data)[:lines_above]))
 
     dot_may_group = separator != "," or any(
@@ -60,11 +60,11 @@ def read(
         header[: len(body.columns)],
         [Column(cells) for cells in body.columns[: len(header)]],
         body.rows,
-        heading_rows=found.body,
+        heading_rows=top_rows.body,
         empty_lines=body.empty_lines,
         dot_may_group=dot_may_group,
         shows_point=any(plain.values()),
-        warnings=found.warnings,
+        warnings=top_rows.warnings,
     )
 
 
@@ -101,11 +101,14 @@ def _find_heading(
     best, best_rank = None, (0, 0)
     for separator in _SEPARATORS:
         sample = _sample(data, separator, site)
-        found = heading.find([[c.rstrip(";") for c in row] for _, row in sample], wanted, site)
-        if found.matches:
-            rank = (found.matches, sum(bool(cell.strip()) for cell in sample[found.header][1]))
+        top_rows = heading.find([[c.rstrip(";") for c in row] for _, row in sample], wanted, site)
+        if top_rows.matches:
+            rank = (
+                top_rows.matches,
+                sum(bool(cell.strip()) for cell in sample[top_rows.header][1]),
+            )
             if rank > best_rank:
-                best, best_rank = (separator, sample, found), rank
+                best, best_rank = (separator, sample, top_rows), rank
     if best:
         return best
     remedy = "It needs a header, and , ; tab or | between cells."

@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 
 from rarefed_node.data import numbers
 from rarefed_node.data.problems import DataError, Fault
-from rarefed_node.data.table import Cells, Column, Mask, to_numpy
+from rarefed_node.data.table import Cells, Column, to_numpy
+from rarefed_shared.arrays import Mask
 
 NULLS = ("", "NA", "N/A", "NULL", "?")  # the gaps that a column of plain numbers may have
 

@@ -39,17 +39,17 @@ def read(path: Path, site: SiteFile, wanted: Collection[str]) -> Table:
     except (CalamineError, zipfile.BadZipFile, ParseError):
         what = "it is not a workbook, or is damaged or protected by a password"
         raise DataError(path.name, Fault(what)) from None
-    found = sheet.heading
-    found.require_sound(path.name)
+    top_rows = sheet.heading
+    top_rows.require_sound(path.name)
     grid = _grid(sheet.cells, None)
-    faults = _uncomputed(grid, formulas, found.body)
-    for place, rows in _spread(grid, sheet.merges, found.body).items():
+    faults = _uncomputed(grid, formulas, top_rows.body)
+    for place, rows in _spread(grid, sheet.merges, top_rows.body).items():
         what = "some cells are merged with the one to their left"
         faults[place].append(Fault(what, "Unmerge them, and give each its value.", rows=rows))
 
-    header = [(cell_text(cell) or "").strip() for cell in grid[found.header]]
+    header = [(cell_text(cell) or "").strip() for cell in grid[top_rows.header]]
     width = max(place for place, name in enumerate(header, 1) if name)
-    body = [row[:width] for row in grid[found.body :]]
+    body = [row[:width] for row in grid[top_rows.body :]]
     while body and body[-1].count(None) == width:
         body.pop()
     columns = [
@@ -60,10 +60,10 @@ def read(path: Path, site: SiteFile, wanted: Collection[str]) -> Table:
         path.name,
         header[:width],
         columns,
-        np.arange(len(body)) + found.body + 1,
-        heading_rows=found.body,
+        np.arange(len(body)) + top_rows.body + 1,
+        heading_rows=top_rows.body,
         dot_may_group=True,
-        warnings=(*found.warnings, *warnings),
+        warnings=(*top_rows.warnings, *warnings),
     )
 
 
@@ -98,10 +98,10 @@ def _choose(
         merges = sheet_xml.ods_merges(path, name) if is_ods else cells.merged_cell_ranges
         sample = _grid(cells, heading.SAMPLE_ROWS)
         _spread(sample, merges, len(sample))
-        found = heading.find(sample, wanted, site)
-        matches[name] = found.matches
-        if found.matches > (best.heading.matches if best else 0):
-            best = _Sheet(cells, merges, found)
+        top_rows = heading.find(sample, wanted, site)
+        matches[name] = top_rows.matches
+        if top_rows.matches > (best.heading.matches if best else 0):
+            best = _Sheet(cells, merges, top_rows)
     if best is None and unread:
         raise DataError(path.name, *unread)
     if best is None:

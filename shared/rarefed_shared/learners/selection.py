@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.arrays import Doubles
 from rarefed_shared.results import Trial
 from rarefed_shared.training import Settings
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rarefed_shared.model.network import Doubles, Floats
+from rarefed_shared.arrays import Doubles, Floats
 from rarefed_shared.training import Settings, Strategy
 
 # Reddi et al. (2021), "Adaptive Federated Optimization", algorithm 2.

@@ -6,11 +6,11 @@ Sums over sites can be differenced even when masked, so all of this applies to t
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarefed_shared.model.calibration import RISK_BINS, histogram
+from rarefed_shared.arrays import Doubles, Fixed
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.model.network import Doubles
+from rarefed_shared.notices import Absence
+from rarefed_shared.stats.log_odds import RISK_BINS, histogram
 from rarefed_shared.stats.moments import Moments
-from rarefed_shared.wire.fixed_point import Fixed
 
 
 def small(counts: ArrayLike, min_cell: int) -> bool:
@@ -18,8 +18,9 @@ def small(counts: ArrayLike, min_cell: int) -> bool:
     return bool(((counts > 0) & (counts < min_cell)).any())
 
 
-def withheld(min_cell: int) -> str:
-    return f"withheld: it would reveal a count of fewer than {min_cell} patients"
+def withheld(min_cell: int) -> Absence:
+    message = f"withheld: it would reveal a count of fewer than {min_cell} patients"
+    return Absence(code="withheld", message=message)
 
 
 def blur(counts: Fixed, min_cell: int) -> Fixed:
@@ -29,7 +30,8 @@ def blur(counts: Fixed, min_cell: int) -> Fixed:
     blurred = np.where((counts > 0) & (counts < min_cell), min_cell // 2, counts)
     largest = counts.argmax()
     blurred[largest] += counts.sum() - blurred.sum()
-    if min(counts[largest], blurred[largest]) < min_cell:  # no cell can hide the difference
+    # With so few patients, whether one cell could hide the difference would itself tell.
+    if counts.sum() < 2 * min_cell - 1 or min(counts[largest], blurred[largest]) < min_cell:
         used = np.flatnonzero(counts)
         blurred[used] = (counts.sum() + np.arange(len(used))) // len(used)
     return blurred

@@ -1,0 +1,94 @@
+"""Closing a step: the plan takes its sum, and the run records what it and the sites reported."""
+
+from collections.abc import Mapping
+
+from rarefed_aggregator.run import results
+from rarefed_aggregator.run.state import Change
+from rarefed_shared import views
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.model.file import digest
+from rarefed_shared.notices import Absence, Notice
+from rarefed_shared.plan.messages import Report
+from rarefed_shared.plan.stage import Figures
+from rarefed_shared.plan.stages import require_patients
+from rarefed_shared.results import Metrics
+from rarefed_shared.steps.context import FINAL
+from rarefed_shared.sums import Total
+
+Reports = Mapping[str, Report]  # in order of name
+
+_NOT_YET = Metrics.missing(
+    Absence(
+        code="pending",
+        message="the site scores a round's model when it receives it, in the next step",
+    )
+)
+
+
+def close_step(change: Change, checkpoint: Tensors, total: Total, reports: Reports) -> None:
+    run = change.run
+    _record_reports(change, reports)
+    plan, tensors, all_figures = run.plan.advance(checkpoint, total)
+    run.set_plan(plan)
+    run.salt = 0
+    if tensors is not checkpoint:
+        change.checkpoint = tensors
+    for figures in all_figures:
+        _record_figures(change, figures, tensors, reports)
+    if plan.step:
+        activity, words = plan.step.activity()
+        change.tell("step", words, activity)
+    else:
+        _finish(change, tensors, reports)
+
+
+def _record_reports(change: Change, reports: Reports) -> None:
+    run = change.run
+    run.flows = run.flows | {site: report.flow for site, report in reports.items()}
+    # The profile shows this too, but the only site with some class may have left since.
+    counts = [run.flows[site].class_counts for site in run.training.roster if site in run.flows]
+    names = run.plan.outcome.strata_names
+    require_patients([n for n in names if all(c is not None and not c.get(n) for c in counts)])
+    for site, report in reports.items():
+        for one in report.warnings:
+            change.warn(Notice(code=one.code, message=f"{site}: {one.message}", column=one.column))
+    if record := run.last_round:  # its metrics ride on the step after it
+        sites = dict(record.sites)
+        for site, report in reports.items():
+            if report.training:
+                loss = sites[site].loss if site in sites else None
+                sites[site] = views.RoundSite(loss=loss, metrics=report.training)
+        change.rounds.append(record.model_copy(update={"sites": sites}))
+        run.last_round = None
+
+
+def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports: Reports) -> None:
+    run = change.run
+    for warning in figures.warnings:
+        change.warn(warning)
+    if figures.baseline is not None:
+        run.baseline = figures.baseline
+    if figures.importance is not None:
+        run.pooled, run.importance = figures.pooled, figures.importance
+    if (loss := figures.round_loss) is not None:
+        missing = [site for site in run.plan.roster if site not in reports]
+        sites = {s: views.RoundSite(loss=r.loss, metrics=_NOT_YET) for s, r in reports.items()}
+        run.last_round = views.Round(round=run.round, loss=loss, sites=sites, missing=missing)
+        run.model_sha256 = digest(tensors[FINAL])
+        run.results, run.pooled, run.importance = {}, None, {}
+        change.rounds.append(run.last_round)
+        without = f", without {', '.join(missing)}" if missing else ""
+        change.tell("round", f"round {run.round}: loss {loss:.4f}{without}")
+
+
+def _finish(change: Change, tensors: Tensors, reports: Reports) -> None:
+    run = change.run
+    run.results = run.results | dict(reports)
+    if constant := [site for site, report in reports.items() if report.constant]:
+        message = (
+            f"THE MODEL IS CONSTANT: it gives every patient at {', '.join(constant)} the same "
+            "risk, so it has learnt nothing there. Try the default recipe or a lower learning_rate."
+        )
+        change.warn(Notice(code="constant-model", message=message))
+    change.end("finished")
+    change.model = results.model_of(run, tensors)

@@ -1,0 +1,116 @@
+"""Format 2: a run's state holds a plan, and its warnings and null figures have codes."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "2"
+down_revision = "1"
+
+# Format 1 kept only the words.
+_WARNINGS = {
+    "THE MODEL IS CONSTANT": "constant-model",
+    "did not score the model": "not-scored",
+    "have not joined": "not-joined",
+    "to validate on": "no-validation",
+    "has values outside": "out-of-range",
+    "may be in another unit": "other-unit",
+    "nearly equals the outcome": "equals-outcome",
+    " constant": "constant-column",
+    " is empty": "empty-column",
+}
+_STAGES = {
+    "profile": "profiling",
+    "review": "reviewing",
+    "validate": "searching",
+    "calibrate": "calibrating",
+    "evaluate": "evaluating",
+}
+_KEPT = (
+    *("id", "created_at", "software", "status", "error", "commits", "events", "absent", "salt"),
+    *("flows", "baseline", "last_round", "model_sha256", "pooled", "importance"),
+)
+
+
+def upgrade() -> None:
+    connection = op.get_bind()
+    for run_id in connection.scalars(sa.text("SELECT id FROM runs")).all():
+        run = {"id": run_id}
+        old = _read(connection.scalar(sa.text("SELECT state FROM runs WHERE id = :id"), run))
+        update = sa.text("UPDATE runs SET state = :state WHERE id = :id")
+        connection.execute(update, run | {"state": json.dumps(_run(old))})
+        query = sa.text('SELECT "key", content FROM rounds WHERE run_id = :id')
+        if rounds := [
+            run | {"key": key, "content": json.dumps(_read(content))}
+            for key, content in connection.execute(query, run)
+        ]:
+            where = 'run_id = :id AND "key" = :key'
+            connection.execute(
+                sa.text(f"UPDATE rounds SET content = :content WHERE {where}"), rounds
+            )
+    connection.execute(sa.text("DELETE FROM blobs WHERE \"key\" = 'masked sum'"))
+
+
+def _read(content: str) -> Any:
+    def with_codes(part: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(part.get("reasons"), dict) and "macro_f1" in part:
+            part["reason_codes"] = {name: _absence(why) for name, why in part["reasons"].items()}
+        return part
+
+    return json.loads(content, object_hook=with_codes)
+
+
+def _absence(reason: str) -> str:
+    if reason.startswith("withheld"):
+        return "withheld"
+    return "pending" if "next step" in reason else "undefined"
+
+
+def _run(old: dict[str, Any]) -> dict[str, Any]:
+    """A masked sum that was half done is dropped, so its step is asked for again."""
+    training = _plan(old, None if old["visitor"] else old["step"])
+    scoring = None
+    if old["visitor"]:
+        scoring = _plan(old, old["step"]) | {"goal": "score", "roster": [old["visitor"]]}
+    warnings = [
+        {"code": next((_WARNINGS[w] for w in _WARNINGS if w in text), "other"), "message": text}
+        for text in old["warnings"]
+    ]
+    return {key: old[key] for key in _KEPT} | {
+        "format": 2,
+        "error_code": old["error"] and "other",
+        "serial": old["serial"] + 1,
+        "training": training,
+        "scoring": scoring,
+        "excluded": old["left_out"],
+        "warnings": warnings,
+        "results": {
+            site: {key: value for key, value in report.items() if key != "flags"}
+            for site, report in old["results"].items()
+        },
+    }
+
+
+def _plan(old: dict[str, Any], step: Any) -> dict[str, Any]:
+    study, settings = old["study"], old["settings"]
+    findings = {key: old[key] for key in ("scaling", "trials", "slope", "settings", "round")}
+    flows = [old["flows"][site] for site in old["roster"] if site in old["flows"]]
+    findings["training_rows"] = sum(flow["training_rows"] for flow in flows)
+    findings["calibration"] = old["calibration"]
+    if settings:
+        plain = sum(len(feature["values"]) or 1 for feature in study["features"].values())
+        inputs, outputs = len(old["scaling"] or ()) or plain, len(study["target"]["classes"])
+        findings["predictor"] = {"widths": [inputs, *settings["hidden"], outputs]}
+        findings["without"] = old["roster"] if study["evaluation"]["leave_one_site_out"] else []
+    stage = step and _STAGES.get(step["kind"], "fitting" if settings else "searching")
+    match step:
+        case {"kind": "review"}:
+            findings["magnitudes"], step = step["magnitudes"], {"kind": "review"}
+        case {"kind": "calibrate"}:
+            step = {key: value for key, value in step.items() if key != "job"}
+        case {"kind": "evaluate"}:
+            findings["calibration"], step = step["calibration"], {"kind": "evaluate"}
+    plan = {"study": study, "roster": old["roster"], "added_rounds": old["added_rounds"]}
+    return plan | {"findings": findings, "stage": stage, "step": step}

@@ -1,0 +1,1 @@
+"""The one gate between exact results and all that leaves the site."""

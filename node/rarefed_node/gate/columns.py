@@ -1,0 +1,117 @@
+"""What may leave of a site's columns: their moments, and warnings about them."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rarefed_node.data import outliers
+from rarefed_node.data.complaints import span
+from rarefed_node.gate import disclosure
+from rarefed_node.site_data import SiteData
+from rarefed_shared.arrays import Indices
+from rarefed_shared.model.inputs import Values
+from rarefed_shared.notices import SiteWarning, WarningCode
+from rarefed_shared.stats.moments import MAGNITUDE_BINS, Moments, magnitude_vote
+from rarefed_shared.steps.site import SAMPLE_ROWS
+from rarefed_shared.study import Feature
+from rarefed_shared.sums import Term
+
+_LEAK_AGREEMENT = 0.98
+_LEAK_ROWS = 10  # of each class, or agreement may be chance
+
+
+def _moments(feature: Feature, values: Values, min_cell: int) -> list[Moments]:
+    """One for each of the feature's inputs."""
+    if feature.type == "number":
+        return [disclosure.number_moments(values, min_cell)]
+    counts = disclosure.level_counts(values, len(feature.levels), min_cell)
+    rows = int(counts.sum())
+    shares = (counts / max(rows, 1)).tolist()
+    by_level = [Moments(rows, share, share * (1 - share)) for share in shares]
+    return by_level[1:] if feature.type == "boolean" else by_level
+
+
+def moment_terms(site: SiteData, rows: Indices, min_cell: int) -> dict[str, Term]:
+    encoded, votes, negative = [], [], []
+    for name, feature in site.study.features.items():
+        values = outliers.tamed(feature, site.columns[name][rows])
+        moments = _moments(feature, values, min_cell)
+        encoded += [one.encode() for one in moments]
+        if feature.type == "number":
+            votes.append(magnitude_vote(moments[0]))
+            negative.append(np.count_nonzero(values < 0) >= max(min_cell, 1))
+    return {
+        "moments": Term(np.array(encoded)),
+        "magnitudes": Term(np.array(votes, np.int64).reshape(-1, MAGNITUDE_BINS)),
+        "negative": Term(np.array(negative, bool)),
+    }
+
+
+def warnings(
+    site: SiteData, rows: Indices, usual: Mapping[str, float], min_cell: int
+) -> Iterator[SiteWarning]:
+    """`usual` is the size of each number across the federation. None holds a value or a count."""
+    sample, uniform = rows[:SAMPLE_ROWS], []
+    strata, nearly = site.outcome.strata(site.y[sample]), " or nearly so" * (min_cell > 1)
+
+    def about(name: str, code: WarningCode, words: str) -> SiteWarning:
+        return SiteWarning(code=code, message=f'"{name}" {words}', column=name)
+
+    for name, feature in site.study.features.items():
+        values = outliers.tamed(feature, site.columns[name][sample])
+        if site.cohort.out_of_range.get(name, 0) >= max(min_cell, 1):
+            words = f"has values outside {span(feature)}, which count as missing."
+            yield about(name, "out-of-range", words)
+        moments = _moments(feature, values, min_cell)
+        if not moments[0].rows or not any(one.variance for one in moments):
+            if len(sample) < len(rows):  # a sample may miss a rare value
+                moments = _moments(feature, site.columns[name][rows], min_cell)
+            if not moments[0].rows:
+                yield about(name, "empty-column", f"is empty{nearly}.")
+            elif feature.levels and not any(one.variance for one in moments):
+                uniform.append(f'"{name}"')  # common at a small site, so they share a line
+            elif not any(one.variance for one in moments):
+                remedy = f"If a code means missing, add `missing: […]` under columns.{name}."
+                yield about(name, "constant-column", f"is constant{nearly}. {remedy}")
+            continue
+        if name in usual and (ratio := _unit_ratio(moments[0], usual[name])):
+            words = (
+                f"may be in another unit: its values are about {ratio} than is usual in the "
+                f"federation. If so, add `scale:` under columns.{name} in the site file."
+            )
+            yield about(name, "other-unit", words)
+        if _gives_away(feature, values, strata, max(_LEAK_ROWS, min_cell)):
+            words = "nearly equals the outcome. Is it known at the time of prediction?"
+            yield about(name, "equals-outcome", words)
+    if uniform:
+        names = ", ".join(uniform[:15]) + ", …" * (len(uniform) > 15)
+        message = f"{names} {'are' if uniform[1:] else 'is'} constant{nearly}."
+        yield SiteWarning(code="constant-column", message=message)
+
+
+def _unit_ratio(own: Moments, usual: float) -> str | None:
+    ratio = own.magnitude / usual
+    steady = own.variance < (0.35 * own.mean) ** 2  # as weight or pressure; a lab value swings more
+    if max(ratio, 1 / ratio) < (1.8 if steady else 6):
+        return None
+    times = float(f"{max(ratio, 1 / ratio):.1g}")
+    return f"{times:g} times {'larger' if ratio > 1 else 'smaller'}"
+
+
+def _gives_away(feature: Feature, values: Values, strata: Indices, least: int) -> bool:
+    """Whether the feature alone sorts nearly every row of every class into that class."""
+    counts = np.bincount(strata)
+    present = np.flatnonzero(counts >= least)
+    if len(present) < 2:
+        return False
+    points, places = np.unique(np.fmin(values, np.inf), return_inverse=True)  # gaps come last
+    tally = np.stack([np.bincount(places[strata == k], minlength=len(points)) for k in present])
+    shares = tally / counts[present, None]
+    if len(points) <= (len(feature.levels) or 2 * len(present)) + 1 and len(points) * 5 <= len(
+        strata
+    ):
+        return bool(shares.max(axis=0).sum() / len(present) >= _LEAK_AGREEMENT)
+    below = shares.cumsum(axis=1)
+    order = np.argsort(-below.sum(axis=1))
+    apart = (below[order[:-1]] - below[order[1:]]).max(axis=1)  # at the best cut between neighbours
+    return feature.type == "number" and bool(apart.min() >= 2 * _LEAK_AGREEMENT - 1)

@@ -1,1 +1,0 @@
-"""A site's answer to each kind of step, as its disclosure policy allows."""

@@ -1,0 +1,30 @@
+"""How a model is fitted. Only this family knows what kind of model a run has."""
+
+from typing import Protocol, assert_never
+
+from rarefed_shared.learners.network import NetworkLearner
+from rarefed_shared.plan.stage import Sizes, Stage
+from rarefed_shared.steps.context import Context
+from rarefed_shared.study import Study
+
+
+class Learner(Protocol):
+    def stages(self) -> tuple[Stage, ...]:
+        """They end with `settings` and `predictor` in the findings, and the weights in the tensor
+        FINAL. The last is started again when rounds are added."""
+
+    def rounds(self, context: Context) -> int:
+        """Those planned for the final model."""
+
+    def sizes(self, context: Context) -> Sizes:
+        """As far as the context shows them."""
+
+
+def of(study: Study) -> Learner:
+    match study.recipe:
+        case "default":
+            return NetworkLearner(searches=True)
+        case "paper-balanced-mixup" | "paper-mixup" | "paper-no-mixup":
+            return NetworkLearner(searches=False)
+        case _:
+            assert_never(study.recipe)

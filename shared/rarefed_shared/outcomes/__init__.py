@@ -1,0 +1,17 @@
+"""What a model predicts. Only this family knows how a risk is scored and calibrated."""
+
+from typing import assert_never
+
+from rarefed_shared.outcomes.classes import Classes
+from rarefed_shared.outcomes.outcome import Outcome
+from rarefed_shared.study import Study, Target
+
+__all__ = ["Classes", "Outcome", "of"]
+
+
+def of(study: Study) -> Outcome:
+    match study.target:
+        case Target():
+            return Classes(tuple(study.target.classes))
+        case _:
+            assert_never(study.target)

@@ -1,0 +1,68 @@
+"""What travels about a step: the brief that carries it to a site, and the site's report."""
+
+from functools import cached_property
+
+from pydantic import Field, model_validator
+
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.documents import Document
+from rarefed_shared.model.calibration import Calibration
+from rarefed_shared.notices import SiteWarning
+from rarefed_shared.plan.plan import Plan
+from rarefed_shared.plan.stage import AnyStep
+from rarefed_shared.results import Flow, Metrics, Performance
+from rarefed_shared.steps.context import Attempt
+from rarefed_shared.study import SiteName
+from rarefed_shared.sums import Layout, Vector
+
+RUN_ID = r"^[0-9a-f]{12}$"
+MAX_WARNINGS = 100
+
+
+class Brief(Document):
+    """All that a site is told about a step."""
+
+    run_id: str = Field(pattern=RUN_ID)
+    plan: Plan
+    members: tuple[SiteName, ...] = Field(min_length=1, description="Those asked in this step.")
+    salt: int = Field(0, description="Raised when a round must be redone with other randomness.")
+
+    @model_validator(mode="after")
+    def _is_open(self) -> "Brief":
+        if self.plan.step is None:
+            raise ValueError("it has no step")
+        return self
+
+    @property
+    def step(self) -> AnyStep:
+        assert self.plan.step
+        return self.plan.step
+
+    @property
+    def attempt(self) -> Attempt:
+        return Attempt(self.members, self.salt)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.step.layout(self.plan)
+
+    @property
+    def masked(self) -> bool:
+        return self.plan.masked and bool(self.layout)
+
+    def check(self, tensors: Tensors, terms: Vector, rows: int, contributors: int) -> None:
+        """Refuses terms that no honest sites with `rows` training rows could have sent."""
+        largest = terms.checked_magnitudes(len(self.members), contributors)
+        self.step.check(self.plan, tensors, terms, largest, rows)
+
+
+class Report(Document):
+    """What a site publishes about itself in one step. It has passed the site's gate."""
+
+    flow: Flow
+    warnings: tuple[SiteWarning, ...] = Field((), max_length=MAX_WARNINGS)
+    loss: float | None = Field(None, description="Mean training loss during the round.")
+    training: Metrics | None = Field(None, description="The received model on training rows.")
+    calibration: Calibration | None = None
+    performance: Performance | None = None
+    constant: bool = Field(False, description="The model gives all rows the same risk.")

@@ -1,0 +1,122 @@
+"""Where a run stands: its context, its stage and its open step. With its tensors, that is all.
+
+profiling → reviewing → the learner's stages → calibrating → evaluating
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self, assert_never
+
+from rarefed_shared import learners
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.model.file import Card, Fit, Model, digest
+from rarefed_shared.plan.stage import AnyStep, Figures, Move, Stage
+from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Reviewing
+from rarefed_shared.steps.context import FINAL, Context, Findings
+from rarefed_shared.sums import Total
+
+
+class Progress(NamedTuple):
+    plan: "Plan"
+    tensors: Tensors  # the same object as before, if they have not changed
+    figures: tuple[Figures, ...] = ()
+
+
+class Plan(Context):
+    stage: str | None = None  # both are None before it starts, and once it has finished
+    step: AnyStep | None = None
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        learning = learners.of(self.study).stages()
+        match self.goal:
+            case "train":
+                return (Profiling(), Reviewing(), *learning, Calibrating(), Evaluating())
+            case "score":
+                return (Evaluating(),)
+            case "alone":
+                return (*learning, Calibrating())
+            case _:
+                assert_never(self.goal)
+
+    @property
+    def rounds(self) -> int:
+        """Those planned for the final model. A search may still choose fewer."""
+        return learners.of(self.study).rounds(self)
+
+    @property
+    def masked(self) -> bool:
+        return self.study.masked(len(self.roster))
+
+    def start(self, tensors: Tensors) -> Progress:
+        return self._follow(0, self.stages[0].start(self, tensors), tensors)
+
+    def advance(self, tensors: Tensors, total: Total) -> Progress:
+        """Closes the open step with its sum, and opens the next."""
+        place = self._place(self.stage)
+        move = self.stages[place].advance(self, self.step, tensors, total)
+        return self._follow(place, move, tensors)
+
+    def _place(self, stage: str | None) -> int:
+        return [one.name for one in self.stages].index(stage or "")
+
+    def _follow(self, place: int, move: Move, tensors: Tensors) -> Progress:
+        """Takes a move, and starts later stages until one asks for a step."""
+        plan, stages, figures = self, self.stages, []
+        while True:
+            findings = plan.findings.model_copy(update=move.findings)
+            stage = stages[place].name if move.step else None
+            plan = plan.model_copy(update={"findings": findings, "stage": stage, "step": move.step})
+            tensors = tensors if move.tensors is None else move.tensors
+            figures.append(move.figures)
+            if move.step or (place := place + 1) == len(stages):
+                return Progress(plan, tensors, tuple(figures))
+            move = stages[place].start(plan, tensors)
+
+    def extended(self, rounds: int, tensors: Tensors) -> Self:
+        """With more rounds. A final model that has any goes back to training."""
+        plan = self.model_copy(update={"added_rounds": self.added_rounds + rounds})
+        if not (rounds and self.findings.round):
+            return plan
+        training = learners.of(self.study).stages()[-1]
+        step = training.start(plan, tensors).step
+        return plan.model_copy(update={"stage": training.name, "step": step})
+
+    def scoring_at(self, site: str, tensors: Tensors) -> "Plan":
+        """A plan in which another site scores this one's finished model."""
+        findings = self.findings.model_copy(update={"without": ()})
+        plan = self.model_copy(update={"goal": "score", "roster": (site,), "findings": findings})
+        return plan.start(tensors).plan
+
+    def model(self, run_id: str, tensors: Tensors, sites: dict[str, Fit]) -> Model:
+        """The final model as it stands, with these sites' own fits."""
+        card = Card(
+            study=self.study.name,
+            run_id=run_id,
+            round=self.findings.round,
+            sha256=digest(tensors[FINAL]),
+            features=self.study.features,
+            classes=self.outcome.strata_names,
+            widths=self.predictor.widths,
+            federation=Fit(scaling=self.findings.scaling, calibration=self.findings.calibration),
+            sites=sites,
+        )
+        return Model(card, tensors[FINAL])
+
+
+def carry_out(plan: Plan, answer: Callable[[Plan, Tensors], Total]) -> Progress:
+    """From start to finish, where each step's sum can be had at once."""
+    progress = plan.start({})
+    while progress.plan.step:
+        progress = progress.plan.advance(progress.tensors, answer(*progress[:2]))
+    return progress
+
+
+def alone(federated: Context, site: str, training_rows: int) -> Plan:
+    """The plan for a site's own model, under the federation's scaling."""
+    return Plan(
+        study=federated.study,
+        goal="alone",
+        roster=(site,),
+        added_rounds=federated.added_rounds,
+        findings=Findings(training_rows=training_rows, scaling=federated.findings.scaling),
+    )

@@ -1,0 +1,48 @@
+"""Newton's method for a concave function."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rarefed_shared.arrays import Doubles
+
+_LONGEST_MOVE = 2.0  # in log-odds; a quadratic is no guide further out
+_MOST_MOVES = 60
+
+# From a point (parameters,) to the gradient and the negative Hessian there, or to None if the
+# function is flat.
+Derivatives = Callable[[Doubles], tuple[Doubles, Doubles] | None]
+
+
+def move(gradient: Doubles, curvature: Doubles) -> Doubles:
+    """One step. The federation's calibration takes one for each sum."""
+    whole = np.linalg.solve(curvature, gradient)
+    return np.asarray(whole * min(1, _LONGEST_MOVE / max(np.abs(whole).max(), 1e-12)), np.float64)
+
+
+def with_prior(
+    gradient: Doubles, curvature: Doubles, away: Doubles, precision: float
+) -> tuple[Doubles, Doubles]:
+    """Adds a normal prior, from whose centre the point stands `away`."""
+    return gradient - precision * away, curvature + precision * np.eye(len(away))
+
+
+def maximise(
+    derivatives: Derivatives, start: Doubles, within: float, damped: bool
+) -> tuple[Doubles, bool]:
+    """The point reached, and whether its last step was shorter than `within`.
+
+    If `damped`, steps are halved each time that one overshoots, as happens on separable rows.
+    """
+    point, reach, previous = start.copy(), 1.0, np.zeros_like(start)
+    for _ in range(_MOST_MOVES):
+        if (local := derivatives(point)) is None:
+            break
+        step = move(*local)
+        if damped and step @ previous < -0.5 * (previous @ previous):
+            reach /= 2
+        point += reach * step
+        previous = step
+        if np.abs(step).max() < within:
+            return point, True
+    return point, False

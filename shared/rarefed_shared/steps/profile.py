@@ -1,0 +1,66 @@
+"""The first step: the moments of the training rows."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.notices import Activity
+from rarefed_shared.stats.moments import MAGNITUDE_BINS
+from rarefed_shared.steps.context import Attempt, Context
+from rarefed_shared.steps.exact import ColumnMoments, Terms
+from rarefed_shared.steps.site import TRAINING, SiteRows
+from rarefed_shared.steps.step import Cost, Release, Step, Work, check_rows
+from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.wire.fixed_point import LIMBS
+
+
+class Profile(Step):
+    kind: Literal["profile"] = "profile"
+
+    def activity(self) -> tuple[Activity, str]:
+        return "profiling", "profiling the data"
+
+    def tensors(self, context: Context) -> tuple[str, ...]:
+        return ()
+
+    def releases(self, context: Context) -> dict[str, Release]:
+        study, strata = context.study, len(context.outcome.strata_names)
+        numbers = sum(feature.type == "number" for feature in study.features.values())
+        moments = {
+            "moments": Part((study.inputs, 3, LIMBS), signed=True),
+            "magnitudes": Part((numbers, MAGNITUDE_BINS)),
+            "negative": Part((numbers,)),
+        }
+        return {
+            "rows": Release(
+                "which classes have any patient",
+                {"rows": Part((1,)), "has_stratum": Part((strata,))},
+            ),
+            "moments": Release("each column's count, mean, variance, magnitude and sign", moments),
+        }
+
+    def cost(self, context: Context, rows: int) -> Cost:
+        return Cost(0, 0)
+
+    def sitting_out(self) -> tuple[str, ...]:
+        return ()
+
+    def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
+        rows = site.rows(TRAINING)
+        counts = {
+            "rows": Term(np.array([len(rows)])),
+            "has_stratum": Term(site.strata_counts(rows) > 0),
+        }
+        return Work({"rows": Terms(counts), "moments": ColumnMoments(rows)})
+
+    def check(
+        self,
+        context: Context,
+        tensors: Tensors,
+        terms: Vector,
+        largest: Mapping[str, int],
+        rows: int,
+    ) -> None:
+        check_rows(terms, "rows", rows)

@@ -1,0 +1,44 @@
+"""Each site checks its columns against what is usual in the federation."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.notices import Activity
+from rarefed_shared.steps.context import Attempt, Context
+from rarefed_shared.steps.exact import ColumnWarnings
+from rarefed_shared.steps.site import TRAINING, SiteRows
+from rarefed_shared.steps.step import Cost, Release, Step, Work
+from rarefed_shared.sums import Vector
+
+
+class Review(Step):
+    kind: Literal["review"] = "review"
+
+    def activity(self) -> tuple[Activity, str]:
+        return "profiling", "profiling the data"
+
+    def tensors(self, context: Context) -> tuple[str, ...]:
+        return ()
+
+    def releases(self, context: Context) -> dict[str, Release]:
+        return {"warnings": Release("warnings that name a column and a cause", readable="warnings")}
+
+    def cost(self, context: Context, rows: int) -> Cost:
+        return Cost(0, 0)
+
+    def sitting_out(self) -> tuple[str, ...]:
+        return ()
+
+    def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
+        return Work({"warnings": ColumnWarnings(site.rows(TRAINING), context.findings.magnitudes)})
+
+    def check(
+        self,
+        context: Context,
+        tensors: Tensors,
+        terms: Vector,
+        largest: Mapping[str, int],
+        rows: int,
+    ) -> None:
+        """It has no sum."""

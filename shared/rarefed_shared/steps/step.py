@@ -1,0 +1,83 @@
+"""What every kind of step must say about itself. Nothing has a default: none would be safe."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.documents import Document
+from rarefed_shared.errors import InputError
+from rarefed_shared.model.file import Fit
+from rarefed_shared.notices import Activity
+from rarefed_shared.steps.context import Attempt, Context
+from rarefed_shared.steps.exact import Exact
+from rarefed_shared.steps.site import SiteRows
+from rarefed_shared.sums import Layout, Vector
+
+
+@dataclass(frozen=True)
+class Release:
+    """One thing that leaves a site in a step. The gate lets nothing else out."""
+
+    words: str  # for the operator who approves it
+    summed: Layout = field(default_factory=dict)
+    readable: str | None = None  # a field of the site's report
+
+
+class Cost(NamedTuple):
+    work: float  # rows × parameters
+    parameters: int  # of the largest model
+    fewest_drawn: int | None = None  # rows behind the smallest update, if the step makes any
+
+
+class Work(NamedTuple):
+    results: Mapping[str, Exact]  # by the name of their release
+    own_fit: Fit | None = None  # how the finished model applies here. It stays at the site
+
+
+class Step(Document, ABC):
+    @abstractmethod
+    def activity(self) -> tuple[Activity, str]:
+        """A code, and words."""
+
+    @abstractmethod
+    def tensors(self, context: Context) -> tuple[str, ...]:
+        """The run's tensors that its work reads."""
+
+    @abstractmethod
+    def releases(self, context: Context) -> dict[str, Release]: ...
+
+    @abstractmethod
+    def cost(self, context: Context, rows: int) -> Cost:
+        """At a site with this many training rows."""
+
+    @abstractmethod
+    def sitting_out(self) -> tuple[str, ...]:
+        """Sites that add nothing to some part, which so has one contributor fewer to hide in."""
+
+    @abstractmethod
+    def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
+        """The same arguments always give the same results."""
+
+    @abstractmethod
+    def check(
+        self,
+        context: Context,
+        tensors: Tensors,
+        terms: Vector,
+        largest: Mapping[str, int],
+        rows: int,
+    ) -> None:
+        """Refuses terms that no honest sites with `rows` training rows could have sent. `largest`
+        is each part's greatest magnitude."""
+
+    def layout(self, context: Context) -> Layout:
+        """The parts of its sum. It follows from the releases, so no part goes undeclared."""
+        releases = self.releases(context).values()
+        return {name: part for one in releases for name, part in one.summed.items()}
+
+
+def check_rows(terms: Vector, part: str, rows: int) -> None:
+    if terms.counts(part).max() > rows:
+        raise InputError("an update claims more rows than were profiled")

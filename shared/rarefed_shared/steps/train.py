@@ -1,0 +1,125 @@
+"""A round of local training, for one network or for several side by side."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.balanced_mixup import rows_part, site_terms
+from rarefed_shared.documents import Document
+from rarefed_shared.errors import InputError
+from rarefed_shared.model.network import Network
+from rarefed_shared.notices import Activity
+from rarefed_shared.recipes import FOLDS
+from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
+from rarefed_shared.steps.exact import Exact, Figure, Terms
+from rarefed_shared.steps.progress import PROGRESS, progress
+from rarefed_shared.steps.site import TRAINING, Rows, SiteRows
+from rarefed_shared.steps.step import Cost, Release, Step, Work, check_rows
+from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.training import Settings
+from rarefed_shared.wire import fixed_point
+
+# No Adam step moves a weight by more than this many learning rates:
+# (1 − β1) / √((1 − β2)(1 − β1²/β2)).
+_ADAM_REACH = 7.3
+
+
+class Job(Document):
+    """A named model and the rows that train it. Its weights are the run's tensor of that name."""
+
+    model: str
+    settings: Settings
+    fold: int | None = Field(None, ge=0, lt=FOLDS, description="Held out for validation.")
+    without: str | None = Field(None, description="A site that does not train this model.")
+
+
+def network_for(context: Context, settings: Settings) -> Network:
+    scaling = context.findings.scaling
+    inputs = len(scaling) if scaling else context.study.inputs
+    return Network((inputs, *settings.hidden, context.outcome.outputs))
+
+
+class Train(Step):
+    kind: Literal["train"] = "train"
+    round: int = Field(ge=1, description="The round that it ends.")
+    span: int = Field(1, ge=1, description="Rounds taken at once, with no restart of Adam.")
+    jobs: tuple[Job, ...] = Field(min_length=1)
+
+    @property
+    def is_final(self) -> bool:
+        return self.jobs[0].model == FINAL
+
+    @property
+    def _follows_a_round(self) -> bool:
+        return self.is_final and self.round > self.span
+
+    def activity(self) -> tuple[Activity, str]:
+        if self.is_final:
+            return "training", f"training round {self.round}"
+        return "searching", f"searching: round {self.round} of the candidates"
+
+    def tensors(self, context: Context) -> tuple[str, ...]:
+        return tuple(job.model for job in self.jobs)
+
+    def releases(self, context: Context) -> dict[str, Release]:
+        parts = {"loss": Part((1,), real=True)}
+        for job in self.jobs:
+            parts[job.model] = Part((network_for(context, job.settings).size,), True, True)
+            parts[rows_part(job.model)] = Part((1,))
+        releases = {"updates": Release("model weights after each round", parts)}
+        if self.is_final:
+            releases["loss"] = Release("each round's loss", readable="loss")
+        return releases | ({"progress": PROGRESS} if self._follows_a_round else {})
+
+    def cost(self, context: Context, rows: int) -> Cost:
+        sizes = [network_for(context, job.settings).size for job in self.jobs]
+        drawn = [
+            self.span * job.settings.steps(rows) * job.settings.batch_size for job in self.jobs
+        ]
+        return Cost(float(np.dot(np.array(sizes, float), drawn)), max(sizes), min(drawn))
+
+    def sitting_out(self) -> tuple[str, ...]:
+        return tuple(job.without for job in self.jobs if job.without)
+
+    def _seed(self, context: Context, attempt: Attempt, site: str, job: Job) -> int:
+        if context.goal == "alone":
+            return seed_of(context.study.seed, site, "alone", job.fold, self.round - self.span)
+        return seed_of(context.study.seed, *attempt, job.model, self.round, site)
+
+    def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
+        inputs, terms = site.inputs(context.findings.scaling).matrix, dict[str, Term]()
+        results: dict[str, Exact] = {"updates": Terms(terms)}
+        for job in self.jobs:
+            which, weights, loss = Rows("training", job.fold), tensors[job.model], 0.0
+            if rows := 0 if job.without == site.name else len(site.rows(which)):
+                network = network_for(context, job.settings)
+                seed = self._seed(context, attempt, site.name, job)
+                weights, loss = site.train(
+                    network, weights, job.settings, inputs, which, seed, self.span
+                )
+            terms |= site_terms(job.model, weights, rows)
+            if job.model == FINAL:
+                terms["loss"] = Term(np.array([loss]), rows)
+                results["loss"] = Figure(loss, site.strata_counts(site.rows(TRAINING)))
+        if self._follows_a_round:
+            results["progress"] = progress(context, site, tensors)
+        return Work(results)
+
+    def check(
+        self,
+        context: Context,
+        tensors: Tensors,
+        terms: Vector,
+        largest: Mapping[str, int],
+        rows: int,
+    ) -> None:
+        for job in self.jobs:
+            check_rows(terms, rows_part(job.model), rows)
+            reach = _ADAM_REACH * job.settings.learning_rate * job.settings.steps(rows) * self.span
+            start = float(max(-tensors[job.model].min(), tensors[job.model].max()))
+            bound = (start + reach + 1e-6) * largest[rows_part(job.model)] * fixed_point.ONE
+            if largest[job.model] > bound:
+                raise InputError("an update is larger than this training could have made it")
