@@ -12,7 +12,7 @@ from rarefed_aggregator.driver import Command, Driver
 from rarefed_aggregator.links import Link, Message
 from rarefed_aggregator.monitoring import Monitoring
 from rarefed_aggregator.run import commands, results
-from rarefed_aggregator.run.state import Change, RunRecord
+from rarefed_aggregator.run.state import Arrays, Change, RunRecord
 from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared import views
@@ -63,20 +63,16 @@ class Coordinator:
 
     # Sites.
 
-    def connect(self, site: str) -> tuple[Link, list[str]]:
+    def connect(self, site: str, key: str) -> tuple[Link, list[str]]:
         """The site's new link, which replaces any older one, and its active runs."""
         if old := self.links.get(site):
             old.close(ConflictError("Another node has connected with this site's identity."))
-        link = self.links[site] = Link(site)
+        link = self.links[site] = Link(site, key)
         run_ids = []
         for run_id, driver in self.drivers.items():
             if driver.machine and driver.run.includes(site):
                 run_ids.append(run_id)
-                driver.holds.pop(site, None)
-                driver.machine.heard(site)
-                link.nudge(run_id)
-                driver.wake()
-                driver.announce()
+                driver.connected(link)
         log.info("site connected", site=site)
         return link, run_ids
 
@@ -94,11 +90,11 @@ class Coordinator:
             link.close(ForbiddenError(f"This identity of {site} has been revoked."))
             self.disconnect(link)
 
-    def message_for(self, site: str, run_id: str) -> Message | None:
-        driver = self.drivers.get(run_id)
+    def message_for(self, link: Link, run_id: str) -> Message | None:
+        driver, site = self.drivers.get(run_id), link.site
         if not (driver and driver.machine and driver.run.includes(site)):
             return pb.AggregatorFrame(withdrawal=pb.Withdrawal(run_id=run_id)), {}
-        if site not in driver.machine.awaited:
+        if not driver.awaits(link):
             return None
         task, tensors = driver.machine.task(site)
         return pb.AggregatorFrame(task=task), tensors
@@ -122,7 +118,8 @@ class Coordinator:
                 self._monitoring.refused.labels(site).inc()
         elif subject == "refusal":
             frame.refusal.reason = _printable(frame.refusal.reason)
-            driver.machine.refuse(site, frame.refusal)
+            if driver.machine.refuse(site, frame.refusal):
+                link.nudge(driver.run.id)
         elif frame.hold.reason:
             code = known(HoldCode, frame.hold.code)
             driver.holds[site] = Hold(code=code, message=_printable(frame.hold.reason))
@@ -141,13 +138,13 @@ class Coordinator:
                     raise InputError("This Idempotency-Key was already used for another study.")
                 return run, False
             roster, invited = await self.roster(study.federation.sites)
-            change = commands.start(
-                secrets.token_hex(6), study, roster, datetime.now(UTC), _VERSION
-            )
+            enrolled = await asyncio.to_thread(self._sites.public_keys)
+            keys = {site: enrolled.get(site, "") for site in roster}
+            change = commands.start(secrets.token_hex(6), study, keys, datetime.now(UTC), _VERSION)
             if invited:
                 message = f"Not in this run, as they have not joined: {', '.join(invited)}."
                 change.warn(Notice(code="not-joined", message=message))
-            await self._activate(change, {}, AuditedAction(actor, "start run"), key)
+            await self._activate(change, Arrays(), AuditedAction(actor, "start run"), key)
             return change.run, True
 
     async def roster(self, named: tuple[str, ...] | None) -> tuple[list[str], list[str]]:
@@ -175,12 +172,12 @@ class Coordinator:
             if driver and (run := await driver.command(command, audited)):
                 return run
             stored = await asyncio.to_thread(self.store.load, run_id)
-            change = command(stored.run, stored.checkpoint)
-            await self._activate(change, stored.checkpoint, audited, None)
+            change = command(stored.run, stored.arrays.checkpoint)
+            await self._activate(change, stored.arrays, audited, None)
             return change.run
 
     async def _activate(
-        self, change: Change, checkpoint: Tensors, audited: AuditedAction, key: str | None
+        self, change: Change, arrays: Arrays, audited: AuditedAction, key: str | None
     ) -> None:
         if change.run.status == "active" and len(self.drivers) >= MAX_ACTIVE_RUNS:
             raise ConflictError(f"{MAX_ACTIVE_RUNS} runs are active. Cancel one, or wait.")
@@ -191,7 +188,7 @@ class Coordinator:
             raise
         log.info("run command", run=change.run.id, action=audited.action, actor=audited.actor)
         if change.run.status == "active":
-            self._launch(Stored(change.run, checkpoint, None))
+            self._launch(Stored(change.run, arrays.after(change)))
 
     async def _look_again(self) -> None:
         """A commit that reported failure may have gone through, leaving a run with no driver."""

@@ -8,8 +8,9 @@ import structlog
 
 from rarefed_aggregator.links import Link
 from rarefed_aggregator.monitoring import Monitoring
+from rarefed_aggregator.run import commands
 from rarefed_aggregator.run.machine import Machine
-from rarefed_aggregator.run.state import Change, RunRecord
+from rarefed_aggregator.run.state import Arrays, Change, RunRecord
 from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
@@ -44,7 +45,24 @@ class Driver:
         self._commit_uncertain = (
             False  # whether a commit that reported failure may have gone through
         )
+        self._keys_to_check = True
         self._adopt(stored.run, Machine(*stored))
+        self.wake()
+
+    def connected(self, link: Link) -> None:
+        """A site of the run has connected, perhaps with another key than it had."""
+        assert self.machine
+        self.holds.pop(link.site, None)
+        self.machine.heard(link.site)
+        self._keys_to_check = True
+        link.nudge(self.run.id)
+        self.wake()
+        self.announce()
+
+    def awaits(self, link: Link) -> bool:
+        """A site is not asked under a key that is no longer its own."""
+        has_key = self.run.scoring or self.run.keys.get(link.site) == link.key
+        return bool(self.machine and link.site in self.machine.awaited and has_key)
 
     def wake(self) -> None:
         self._wake.set()
@@ -83,14 +101,14 @@ class Driver:
                 await self._reload_if_uncertain()
                 if self.machine is None:
                     return None
-                await self._commit(command(self.run, self.machine.checkpoint), audited)
+                await self._commit(command(self.run, self.machine.arrays.checkpoint), audited)
                 return self.run
             finally:
                 self.wake()
 
     async def _settle(self) -> None:
         await self._reload_if_uncertain()
-        while self.machine and (change := self.machine.change()):
+        while self.machine and (change := self._new_keys() or self.machine.change()):
             before = self.run
             await self._commit(change, None)
             self._monitoring.rounds.inc(self.run.round - before.round)
@@ -98,6 +116,13 @@ class Driver:
                 seconds, self._opened = time.monotonic() - self._opened, time.monotonic()
                 self._monitoring.step_seconds.labels(before.plan.step.kind).observe(seconds)
         self._dispatch()
+
+    def _new_keys(self) -> Change | None:
+        if not self._keys_to_check:
+            return None
+        change = commands.rekey(self.run, {site: link.key for site, link in self._links.items()})
+        self._keys_to_check = change is not None  # until it has been committed
+        return change
 
     async def _commit(self, change: Change, audited: AuditedAction | None) -> None:
         machine = self.machine
@@ -120,7 +145,7 @@ class Driver:
         try:
             stored = await asyncio.to_thread(self._store.load, self.run.id)
         except NotFoundError:
-            stored = Stored(self.run.model_copy(update={"status": "cancelled"}), {}, None)
+            stored = Stored(self.run.model_copy(update={"status": "cancelled"}), Arrays())
         self._commit_uncertain, self.recent = False, []
         if (
             self.machine

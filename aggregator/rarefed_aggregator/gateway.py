@@ -77,7 +77,7 @@ class _Federation(rpc.FederationServiceServicer):
         async with _call(context, first.hello.protocol_version) as shown:
             async with self._coordinator.admitting:
                 site = await asyncio.to_thread(self._sites.identify, shown)
-                link, run_ids = self._coordinator.connect(site)
+                link, run_ids = self._coordinator.connect(site, keys.to_text(shown.public_key()))
             pumps = [
                 asyncio.create_task(self._send(link, run_ids, context)),
                 asyncio.create_task(self._listen(link, incoming)),

@@ -17,8 +17,8 @@ class Link:
     slow site holds up no other, is never sent a stale task, and serves its runs in turn.
     """
 
-    def __init__(self, site: str) -> None:
-        self.site = site
+    def __init__(self, site: str, key: str) -> None:
+        self.site, self.key = site, key
         self.closed: asyncio.Future[RarefedError] = asyncio.get_running_loop().create_future()
         self._due: dict[str, None] = {}
         self._wake = asyncio.Event()
@@ -31,12 +31,12 @@ class Link:
         if not self.closed.done():
             self.closed.set_result(why)
 
-    async def next(self, message_for: Callable[[str, str], Message | None]) -> Message:
+    async def next(self, message_for: Callable[["Link", str], Message | None]) -> Message:
         while True:
             while self._due:
                 run_id = next(iter(self._due))
                 del self._due[run_id]
-                if message := message_for(self.site, run_id):
+                if message := message_for(self, run_id):
                     return message
             self._wake.clear()
             await self._wake.wait()

@@ -15,6 +15,7 @@ from rarefed_node.link.identity import expiry
 from rarefed_node.link.uplink import Uplink
 from rarefed_node.state import NodeState
 from rarefed_node.task_queue import TaskQueue
+from rarefed_node.verification import alarms
 from rarefed_shared import documents
 from rarefed_shared.errors import InputError, UnauthorizedError
 from rarefed_shared.service import http
@@ -52,6 +53,10 @@ def create_app(
 def _add_control(
     router: APIRouter, state: NodeState, task_queue: TaskQueue, uplink: Uplink
 ) -> None:
+    def read_alarms() -> list[views.Alarm]:
+        with state.store.transaction() as db:
+            return alarms.newest(db)
+
     @router.get("/v1/status", tags=["node"])
     async def status() -> views.Status:
         """The link, and the work in hand."""
@@ -64,6 +69,7 @@ def _add_control(
             device=state.site_file().device,
             certificate_expires_at=identity and expiry(identity),
             work=task_queue.work(),
+            alarms=await asyncio.to_thread(read_alarms),
         )
 
     @router.post("/v1/pause", tags=["node"])
@@ -104,7 +110,7 @@ def _add_studies(router: APIRouter, state: NodeState, task_queue: TaskQueue) -> 
 
     @router.post("/v1/studies/{id}/approve", tags=["studies"])
     async def approve(study_id: Id, approval: views.Approval | None = None) -> views.AskedStudy:
-        """Approves this exact study, for a number of rounds."""
+        """Approves this exact study with these sites, for a number of rounds."""
         given = approval or views.Approval()
         study = await asyncio.to_thread(state.approvals.approve, study_id, given)
         task_queue.reconsider()

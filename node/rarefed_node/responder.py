@@ -1,10 +1,11 @@
-"""From a task to the message that answers it: policy, approval, work, masking and the ledger.
+"""From a task to the message that answers it: policy, approval, verification, work and masking.
 
 Every message about a run is made here, so nothing leaves that the ledger does not list.
 """
 
 import json
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,26 +14,35 @@ from pydantic import ValidationError
 
 from rarefed_node.control import ledger, limits
 from rarefed_node.data.problems import DataError, NotNowError
-from rarefed_node.link import masker
+from rarefed_node.link import run_key
 from rarefed_node.link.identity import Identity
+from rarefed_node.link.masker import Masker
+from rarefed_node.link.run_key import Channels, RedoError
+from rarefed_node.link.signing import sign
 from rarefed_node.state import NodeState
 from rarefed_node.training.trainer import StoppedError
+from rarefed_node.verification import alarms, attempts
+from rarefed_node.verification.alarms import TamperingError
+from rarefed_node.verification.follower import Follower, endorsed
+from rarefed_node.verification.tags import Tagger
 from rarefed_node.worker import Worker
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1 import masking_pb2 as masking
 from rarefed_shared import sums
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.documents import describe
-from rarefed_shared.errors import ForbiddenError, RarefedError, RefusedError, UnavailableError
-from rarefed_shared.model.file import digest_all
+from rarefed_shared.errors import RarefedError, RefusedError, UnavailableError
 from rarefed_shared.notices import FailureCode, Hold
 from rarefed_shared.plan.messages import Brief, Report
+from rarefed_shared.plan.proof import PLEDGE_BYTES
 
 log = structlog.get_logger()
 
 _KEY_PHASES = {
     masking.PHASE_CHANNEL: "masking key",
+    masking.PHASE_DEAL: "the run's key, sealed",
     masking.PHASE_OFFER: "masking offer",
+    masking.PHASE_CONFIRM: "signed list of contributors",
     masking.PHASE_UNMASK: "masking shares",
 }
 _DISK_FULL = Hold(code="disk", message="its disk is full or cannot be written")
@@ -50,12 +60,19 @@ def parse(content: str) -> Brief:
     try:
         return Brief.model_validate_json(content)
     except ValidationError as error:
-        raise ForbiddenError(f"the task is not valid: {describe(error.errors())}") from None
+        raise TamperingError(f"the task is not valid: {describe(error.errors())}") from None
 
 
 def _held(task: pb.Task, hold: Hold, retry: bool) -> Reply:
     message = pb.Hold(ticket=task.ticket, reason=hold.message, code=hold.code)
     return Reply(pb.NodeFrame(hold=message), {}, retry)
+
+
+def _phases_of(brief: Brief) -> Collection[int]:
+    keys = (masking.PHASE_CHANNEL, masking.PHASE_DEAL) if brief.plan.goal == "train" else ()
+    return (
+        (*_KEY_PHASES, masking.PHASE_INPUT) if brief.masked else (*keys, masking.PHASE_UNSPECIFIED)
+    )
 
 
 def _for_ledger(brief: Brief, report: Report) -> str:
@@ -69,13 +86,14 @@ class Responder:
     def __init__(self, state: NodeState) -> None:
         self._state = state
         self.stop = threading.Event()
-        self._worker = Worker(state, self.stop)
+        self._worker, self._follower = Worker(state, self.stop), Follower()
 
     def keep_only(self, run_ids: set[str]) -> None:
         self._worker.keep_only(run_ids)
+        self._follower.keep_only(run_ids)
         try:
             with self._state.store.transaction() as db:
-                masker.forget(db, run_ids)
+                run_key.forget(db, run_ids)
         except UnavailableError as error:
             log.warning("could not erase masking keys yet", cause=str(error))
 
@@ -87,6 +105,8 @@ class Responder:
             except NotNowError as error:
                 log.warning("task held", cause=str(error))
                 return self._hold(task, error.hold, retry=True)
+            except RedoError as error:
+                return self._ask_again(task, error)
             except (StoppedError, UnavailableError, OSError):
                 raise
             except Exception as error:
@@ -98,54 +118,74 @@ class Responder:
             log.error("cannot write state", cause=getattr(error, "strerror", None) or str(error))
             return _held(task, _DISK_FULL, retry=True)
 
-    def _respond(self, identity: Identity, task: pb.Task, tensors: Tensors) -> Reply:
+    def _respond(self, identity: Identity, task: pb.Task, sent: Tensors) -> Reply:
+        with self._state.store.transaction() as db:
+            alarms.require_none(db, task.ticket.run_id)
         brief = parse(task.brief)
         if hold := self._admit(identity, task, brief):
             return self._hold(task, hold)
         if task.masking.phase in _KEY_PHASES:
             return self._exchange_keys(identity, task, brief)
-        return self._answer(identity, task, brief, tensors)
+        return self._answer(identity, task, brief, sent)
 
     def _admit(self, identity: Identity, task: pb.Task, brief: Brief) -> Hold | None:
         """Raises what the policy refuses, and returns what the operator has yet to allow."""
         if brief.run_id != task.ticket.run_id:
-            raise ForbiddenError("the task's brief is for another run.")
-        if bool(task.masking.phase) != brief.masked:
-            raise ForbiddenError("the step is not masked as the study says.")
+            raise TamperingError("the task's brief is for another run.")
+        attempts.check_sites(brief, identity.site, identity.public_key)
         policy = self._state.site_file().policy
-        limits.refuse(limits.against_brief(policy, identity.site, brief))
-        if hold := self._state.approvals.hold(brief.plan, policy.approval == "auto"):
+        limits.refuse(limits.against_brief(policy, brief))
+        if task.masking.phase not in _phases_of(brief):
+            raise TamperingError("the step is not masked as the study says.")
+        if hold := self._state.approvals.hold(brief, policy.approval == "auto"):
             return hold
         self._worker.open(identity.site, brief)  # a fault in the data is told at once
         return None
 
     def _exchange_keys(self, identity: Identity, task: pb.Task, brief: Brief) -> Reply:
-        answer, phase = pb.Answer(ticket=task.ticket), task.masking.phase
+        request, reply = task.masking, masking.MaskingReply()
         with self._state.store.transaction() as db:
-            masks = masker.Masker(db, identity, brief, task.masking.peers)
-            if phase == masking.PHASE_CHANNEL:
-                answer.masking.channel.CopyFrom(masks.channel())
-            elif phase == masking.PHASE_OFFER:
-                answer.masking.offer.CopyFrom(masks.offer())
+            channels = Channels(db, identity, brief)
+            if request.phase == masking.PHASE_CHANNEL:
+                reply = channels.open()
+            elif request.phase == masking.PHASE_DEAL:
+                reply.dealt.update(channels.deal(channels.run_key(request), request.peers))
             else:
-                shares = masks.shares(list(task.masking.contributors), task.brief)
-                answer.masking.shares.update(shares)
-            return self._record(Reply(pb.NodeFrame(answer=answer), {}), _KEY_PHASES[phase])
+                masker = Masker(db, identity, brief, task, channels.run_key(request))
+                if request.phase == masking.PHASE_OFFER:
+                    reply.offer.CopyFrom(masker.offer(request.slot))
+                elif request.phase == masking.PHASE_CONFIRM:
+                    reply.confirmation = masker.confirm()
+                else:
+                    reply.shares.update(masker.shares())
+            frame = pb.NodeFrame(answer=pb.Answer(ticket=task.ticket, masking=reply))
+            return self._record(Reply(frame, {}), _KEY_PHASES[request.phase])
 
-    def _answer(self, identity: Identity, task: pb.Task, brief: Brief, tensors: Tensors) -> Reply:
-        weights = digest_all(tensors)
-        terms, report, _ = self._worker.answer(identity.site, brief, tensors, weights)
-        if hold := self._state.approvals.hold(brief.plan, False):  # paused in the meantime
+    def _answer(self, identity: Identity, task: pb.Task, brief: Brief, sent: Tensors) -> Reply:
+        site, key = identity.site, None
+        if brief.plan.goal == "train":
+            with self._state.store.transaction() as db:
+                key = Channels(db, identity, brief).run_key(task.masking)
+        attempts.check_salt(brief, key)
+        followed = self._follower.follow(brief, task.proof, sent, key)
+        state = followed.adopted
+        pledge = self._worker.pledge(site, brief, key) if key else bytes(PLEDGE_BYTES)
+        terms, report, model = self._worker.answer(site, brief, state.tensors)
+        if hold := self._state.approvals.hold(brief, False):  # paused in the meantime
             return self._hold(task, hold)
-        answer, values = (
-            pb.Answer(ticket=task.ticket, report=report.model_dump_json()),
-            terms.values,
-        )
+
+        # Nobody checks a scoring site's empty sum, so its tag needs no secret.
+        tagger = key.tagger(state.digest, brief.attempt) if key else Tagger(b"")
+        values, stamp = tagger.tagged(site, pledge, terms.values)
+        answer = pb.Answer(ticket=task.ticket, report=report.model_dump_json(), stamp=stamp)
+        if model and key:
+            answer.endorsement = sign(identity, endorsed(brief, state))
         with self._state.store.transaction() as db:
-            if brief.masked:
-                masks = masker.Masker(db, identity, brief, task.masking.peers)
-                values = masks.mask(values, task.brief, weights)
-                answer.masking.offer.CopyFrom(masks.offer())
+            attempts.record(db, brief, followed)
+            if brief.masked and key:
+                masker = Masker(db, identity, brief, task, key)
+                masker.mask(values, state.tensors)
+                answer.masking.offer.CopyFrom(masker.offer(task.masking.slot + 1))
             reply = Reply(pb.NodeFrame(answer=answer), {sums.TERMS: values})
             return self._record(reply, brief.step.kind, _for_ledger(brief, report), brief.masked)
 
@@ -153,8 +193,24 @@ class Responder:
         figures = json.dumps({"reason": hold.message, "code": hold.code})
         return self._record(_held(task, hold, retry), "hold", figures)
 
+    def _ask_again(self, task: pb.Task, error: RedoError) -> Reply:
+        refusal = pb.Refusal(
+            ticket=task.ticket, reason=str(error), remedy=error.remedy, salt_token=error.salt_token
+        )
+        figures = json.dumps({"reason": refusal.reason})
+        return self._record(Reply(pb.NodeFrame(refusal=refusal), {}), "request", figures)
+
+    def _raise_alarm(self, run_id: str, cause: str) -> None:
+        with self._state.store.transaction() as db:
+            is_first = alarms.record(db, run_id, cause)
+        if is_first:
+            log.critical("ALARM: the aggregator sent a false task", run=run_id, cause=cause)
+            self._state.monitoring.alarms.inc()
+
     def _refuse(self, task: pb.Task, error: Exception) -> Reply:
         code: FailureCode = error.code if isinstance(error, RefusedError) else "other"
+        if isinstance(error, TamperingError):
+            self._raise_alarm(task.ticket.run_id, error.cause)
         if isinstance(error, DataError):
             code = "data"
             reason = f"{error.tell('outside')}\nIts operator can run `rarefed node check`."
@@ -166,8 +222,7 @@ class Responder:
         log.warning("task refused", run=task.ticket.run_id, reason=reason)
         self._state.monitoring.refused.inc()
         self._worker.close(task.ticket.run_id)  # so that a corrected source is read afresh
-        remedy = error.remedy if isinstance(error, masker.RedoError) else pb.REMEDY_UNSPECIFIED
-        refusal = pb.Refusal(ticket=task.ticket, reason=reason[:4000], remedy=remedy, code=code)
+        refusal = pb.Refusal(ticket=task.ticket, reason=reason[:4000], code=code)
         figures = json.dumps({"reason": refusal.reason, "code": code})
         return self._record(Reply(pb.NodeFrame(refusal=refusal), {}), "refusal", figures)
 

@@ -18,6 +18,7 @@ from rarefed_node.training.trainer import Trainer
 from rarefed_shared.errors import InputError, RarefedError
 from rarefed_shared.model.file import Card
 from rarefed_shared.plan.messages import Brief, Report
+from rarefed_shared.plan.proof import Proof
 from rarefed_shared.service import http
 from rarefed_shared.service.files import exclusive
 from rarefed_shared.service.http import HttpOptions
@@ -81,7 +82,7 @@ async def _work(
     if invitation:
         await uplink.enrol(invitation)
     await asyncio.to_thread(Trainer.for_site(state.site_file()).warm_up)
-    for model in (Brief, Report, Card):  # or the first run would wait for their schemas
+    for model in (Brief, Proof, Report, Card):  # or the first run would wait for their schemas
         model.model_rebuild()
     ready.set()
     try:

@@ -53,7 +53,7 @@ class Policy(Document):
     approval: Literal["manual", "auto"] = "manual"
     min_cell: int = Field(5, ge=0)
     min_rows: int = Field(20, ge=0)
-    require_masking: bool = False
+    require_masking: bool = True
     columns: tuple[Text, ...] | None = Field(None, description="Source columns a study may use.")
     max_parameters: int = Field(MAX_PARAMETERS, ge=1)
     max_rounds: int = Field(MAX_ROUNDS, ge=1)

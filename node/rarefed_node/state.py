@@ -27,6 +27,7 @@ class Monitoring:
             registry=registry,
         )
         self.refused = Counter("rarefed_node_refusals", "Tasks refused.", registry=registry)
+        self.alarms = Counter("rarefed_node_alarms", "False tasks caught.", registry=registry)
         self.sent_bytes = Counter("rarefed_node_sent_bytes", "As in the ledger.", registry=registry)
         self.connected = Gauge("rarefed_node_connected", "1 while linked.", registry=registry)
         self.certificate_expiry = Gauge(

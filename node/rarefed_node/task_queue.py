@@ -16,7 +16,7 @@ from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import RarefedError
 
-_RETRY_SECONDS = 3
+_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3, 120
 
 Outbox = asyncio.Queue[Reply]
 
@@ -100,6 +100,7 @@ class TaskQueue:
                         await loop.run_in_executor(worker, responder.keep_only, set(self._active))
                     elif queued_task := next(ready, None):
                         responder.stop.clear()
+                        began = loop.time()
                         self._current, queued_task.state = queued_task, "working"
                         reply = await loop.run_in_executor(
                             worker,
@@ -109,14 +110,14 @@ class TaskQueue:
                             queued_task.tensors,
                         )
                         self._current = None
-                        self._finish(queued_task, reply)
+                        self._finish(queued_task, reply, loop.time() - began)
                         del queued_task, reply
                     else:
                         await self._wake.wait()
             finally:
                 responder.stop.set()
 
-    def _finish(self, queued_task: _QueuedTask, reply: Reply | None) -> None:
+    def _finish(self, queued_task: _QueuedTask, reply: Reply | None, seconds: float) -> None:
         run_id = queued_task.task.ticket.run_id
         if self._queued.get(run_id) is not queued_task:
             return  # a newer task, or the run's end, has replaced it
@@ -129,8 +130,9 @@ class TaskQueue:
             return
         if queued_task.state == "working":  # else the operator decided while it was being looked at
             queued_task.state = reply.frame.hold.reason
-        if reply.retry:
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._retry, queued_task)
+        if reply.retry:  # a try may read the whole source, so a slow one is repeated less often
+            pause = max(_RETRY_SECONDS, min(5 * seconds, _LONGEST_RETRY_SECONDS))
+            asyncio.get_running_loop().call_later(pause, self._retry, queued_task)
 
     def _retry(self, queued_task: _QueuedTask) -> None:
         if queued_task is not self._current:

@@ -18,6 +18,14 @@ class Work(View):
     state: str = Field(description="Queued, working, or why it is held.")
 
 
+class Alarm(View):
+    """The node caught the aggregator sending a false task, and does no more for that run."""
+
+    run_id: str
+    at: datetime
+    cause: str
+
+
 class Status(View):
     site: str | None = Field(description="Null until the node has enrolled.")
     connected: bool
@@ -26,13 +34,18 @@ class Status(View):
     device: str
     certificate_expires_at: datetime | None
     work: list[Work]
+    alarms: list[Alarm] = []
 
 
 class AskedStudy(View):
-    id: str = Field(description="The start of the digest of the study's exact content.")
+    id: str = Field(description="Names this exact study with these sites and keys.")
     state: Literal["pending", "approved", "rejected"]
     first_seen: datetime
-    sites: list[str]
+    goal: Literal["train", "score"] = "train"
+    sites: list[str] = Field(description="Those that train the model, or that trained it.")
+    not_enrolled: list[str] = []
+    fingerprint: str | None = Field(None, description="Of their keys, for operators to compare.")
+    fewest_contributors: int = Field(1, description="No step closes with fewer sites.")
     masked: bool
     rounds_asked: int
     rounds_approved: int

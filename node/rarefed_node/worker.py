@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from rarefed_node.control import limits
 from rarefed_node.control.snapshots import Snapshots
+from rarefed_node.data.problems import NotNowError
 from rarefed_node.gate.gate import Answer, Gate
+from rarefed_node.link.run_key import RunKey
 from rarefed_node.state import NodeState
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.plan.messages import Brief
@@ -15,8 +17,9 @@ from rarefed_shared.steps.site import TRAINING
 @dataclass
 class _OpenRun:
     gate: Gate
+    asked: tuple[str, int]  # the study as JSON, in which the order of columns counts, and min_cell
     pinned: bool
-    latest: tuple[Brief, bytes, Answer] | None = None  # spares the work when a task is repeated
+    latest: tuple[Brief, Answer] | None = None  # spares the work when a task is repeated
 
 
 class Worker:
@@ -33,16 +36,30 @@ class Worker:
 
     def open(self, site: str, brief: Brief) -> _OpenRun:
         run, file, study = self._runs.get(brief.run_id), self._state.site_file(), brief.plan.study
-        if run is None or run.gate.site.study != study or run.gate.min_cell != file.policy.min_cell:
+        asked = study.model_dump_json(), file.policy.min_cell
+        if run is None or run.asked != asked:
             rows, pinned = self._snapshots.open(file, site, brief.run_id, study)
-            run = self._runs[brief.run_id] = _OpenRun(Gate(rows, file.policy.min_cell), pinned)
+            run = self._runs[brief.run_id] = _OpenRun(Gate(rows, asked[1]), asked, pinned)
         return run
 
-    def answer(self, site: str, brief: Brief, tensors: Tensors, digest: bytes) -> Answer:
-        """`digest` is that of the tensors."""
+    def pledge(self, site: str, brief: Brief, key: RunKey) -> bytes:
+        """Of the run's rows. Waits if the site has lost those that it began the run with."""
         run = self.open(site, brief)
-        if run.latest and run.latest[1] == digest and run.latest[0] == brief:
-            return run.latest[2]
+        pledge = key.pledge(site, run.gate.site.cohort.fingerprint)
+        if brief.plan.pledges.get(site, pledge.hex()) != pledge.hex():
+            self.close(brief.run_id)  # so that a restored source is read afresh
+            raise NotNowError(
+                "other-rows",
+                "its rows are not those that it began the run with",
+                f"Run {brief.run_id} began on other rows. Restore that export and its site file.",
+            )
+        return pledge
+
+    def answer(self, site: str, brief: Brief, tensors: Tensors) -> Answer:
+        """`brief` and `tensors` have been verified."""
+        run = self.open(site, brief)
+        if run.latest and run.latest[0] == brief:
+            return run.latest[1]
         rows, policy = run.gate.site, self._state.site_file().policy
         limits.refuse(limits.against_work(policy, brief, len(rows.rows(TRAINING))))
         if not run.pinned:
@@ -53,5 +70,5 @@ class Worker:
             answer = run.gate.answer(brief, tensors)
         if answer.model:
             self._state.models.keep(answer.model)
-        run.latest = brief, digest, answer
+        run.latest = brief, answer
         return answer

@@ -30,6 +30,7 @@ HoldCode = Literal[
     "site-file",
     "source-changing",
     "source-unavailable",
+    "other-rows",
     "disk",
     "not-connected",
     "deadline",
@@ -38,7 +39,16 @@ HoldCode = Literal[
 
 # Why a site refused a step, or a run failed.
 FailureCode = Literal[
-    "policy", "rejected", "data", "overlap", "bad-answer", "bad-sum", "empty-class", "other"
+    "policy",
+    "rejected",
+    "data",
+    "overlap",
+    "tampering",
+    "key-lost",
+    "bad-answer",
+    "bad-sum",
+    "empty-class",
+    "other",
 ]
 
 # Why a figure is null.

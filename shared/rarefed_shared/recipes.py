@@ -35,7 +35,6 @@ _SEARCH: list[dict[str, Any]] = [
     {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1, "sparsity": 0.14},
     {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1, "sparsity": 0.05},
 ]
-_CHOSEN = {"rounds", "local_epochs", "local_steps", "batch_size", *_SEARCH[0]}
 
 
 def searches(study: Study) -> bool:
@@ -85,18 +84,6 @@ FOLDS = 4
 def folds(rows: int) -> range:
     """The folds that are held out in turn. With many rows, one is enough to tell models apart."""
     return range(FOLDS if rows < 40_000 else 1)
-
-
-def allows(study: Study, settings: Settings) -> bool:
-    """Whether a site that approved `study` has agreed to train with `settings`."""
-    fixed = stated(study)
-    free = (_CHOSEN - fixed.keys() if searches(study) else set()) | {"rounds"}
-    agreed = Settings(**fixed)
-    return all(
-        getattr(settings, name) == getattr(agreed, name)
-        for name in Settings.model_fields
-        if name not in free
-    )
 
 
 def chosen(study: Study, candidate: Settings, rounds: int) -> Settings:

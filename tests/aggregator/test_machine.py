@@ -10,6 +10,7 @@ from rarefed_node.responder import Reply
 from rarefed_shared import sums
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.learners.strategies import STRATEGIES
+from rarefed_shared.plan.proof import TAG_LIMBS
 from rarefed_shared.training import Settings
 from rarefed_shared.wire import fixed_point
 from tests.support import cohorts
@@ -30,7 +31,7 @@ def begin(world, training=None, **federation):
 def tampered(world, name, change):
     reply = world.ask(name)
     terms = reply.tensors[sums.TERMS].copy()
-    changed = change(terms, sums.Vector(world.machine.brief.layout, terms).parts)
+    changed = change(terms, sums.Vector(world.machine.brief.layout, terms[:-TAG_LIMBS]).parts)
     return Reply(reply.frame, {sums.TERMS: terms if changed is None else changed})
 
 

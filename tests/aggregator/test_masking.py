@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from rarefed_aggregator.run import recording
 from rarefed_node.gate.gate import Gate
-from rarefed_proto.v1 import federation_pb2
 from rarefed_proto.v1 import masking_pb2 as pb
 from rarefed_shared import sums
+from rarefed_shared.plan.proof import TAG_LIMBS
 from tests.support import cohorts
 from tests.support.world import World, in_round
 
@@ -70,7 +70,7 @@ def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatc
         seen += [change.masked_sum for change in world.commits if change.masked_sum is not None]
     totals = [total for step, _, total in spy.sums if step.kind == "train"]
     size = len(totals[0])
-    seen = [vector for vector in seen if len(vector) == size] + totals
+    seen = [vector[:size] for vector in seen if len(vector) == size + TAG_LIMBS] + totals
     candidates = np.array(seen + [a - b for a, b in itertools.permutations(seen, 2)])[:, 1:-1]
     assert len(spy.updates()) > 30
     for update in spy.updates():
@@ -78,7 +78,7 @@ def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatc
         assert np.abs((candidates - update[1:-1]).astype(float)).max(axis=1).min() > 1e6
     # The check can fail: without masking, updates are among what is received.
     world.begin(cohorts.quick(federation={"masking": False})).advance()
-    received = [reply.tensors[sums.TERMS] for _, reply in world.received]
+    received = [one[:-TAG_LIMBS] for _, reply in world.received for one in reply.tensors.values()]
     assert any(np.array_equal(vector, spy.updates()[-1]) for vector in received)
 
 
@@ -118,7 +118,7 @@ def test_many_sites_mask_over_a_sparse_ring_and_survive_a_dropout(tmp_path, monk
 def test_the_masked_sum_is_committed_before_shares_are_asked_for(world):
     world.begin(cohorts.quick()).advance(in_round(1, pb.PHASE_UNMASK))
     assert world.commits[-1].masked_sum is not None
-    assert list(world.run.seal.reports) == list(SITES)
+    assert list(world.run.seal.contributions) == list(SITES)
 
 
 def test_after_the_first_step_keys_ride_on_messages_that_travel_anyway(world):
@@ -134,39 +134,10 @@ def test_a_restarted_node_resends_the_same_bytes(world):
     world.begin(cohorts.quick()).advance(in_round(2, pb.PHASE_INPUT))
     first = world.ask("a")
     world.restart_node("a")
+    world.deliver("a", world.ask("a"))  # it asks for the run's state
     second = world.ask("a")
     assert first.frame == second.frame
     np.testing.assert_array_equal(first.tensors[sums.TERMS], second.tensors[sums.TERMS])
-
-
-def unmask_as(world, contributors):
-    task, tensors = world.machine.task("a")
-    task.masking.contributors[:] = contributors
-    return world.ask("a", (task, tensors)).frame
-
-
-def test_a_node_does_not_unmask_for_half_of_the_roster_or_less(world):
-    world.begin(cohorts.quick()).advance(in_round(1, pb.PHASE_UNMASK))
-    for few in (["a"], ["a", "b"], ["a", "a", "b"], ["a", "b", "stranger"], ["b", "c", "d"]):
-        assert "too few sites" in unmask_as(world, few).refusal.reason
-    assert len(unmask_as(world, ["a", "b", "c"]).answer.masking.shares) == 5
-
-
-def test_a_node_never_gives_up_both_secrets_of_a_site_even_after_a_restart(world):
-    world.begin(cohorts.quick())
-    world.advance(lambda machine: machine.run.seal)  # the profile, which has no randomness
-    first = unmask_as(world, list(SITES))
-    world.restart_node("a")
-    assert unmask_as(world, list(SITES)) == first
-    assert unmask_as(world, list(SITES)[:-1]).refusal.remedy == federation_pb2.REMEDY_NEW_RANDOMNESS
-
-
-def test_one_offer_never_masks_two_inputs(world):
-    world.begin(cohorts.quick()).advance(in_round(2, pb.PHASE_INPUT))
-    task, models = world.machine.task("a")
-    assert world.ask("a").tensors
-    other = world.ask("a", (task, {"final": models["final"] * 2}))
-    assert other.frame.refusal.remedy == federation_pb2.REMEDY_NEW_KEYS and not other.tensors
 
 
 @pytest.mark.parametrize("key", ["channel", "offer"])
@@ -175,7 +146,7 @@ def test_a_key_that_its_site_did_not_sign_is_refused(world, key):
     task, models = world.machine.task("a")
     peers = task.masking.peers
     getattr(peers["b"], key).CopyFrom(getattr(peers["c"], key))
-    assert "key of b is not signed" in world.ask("a", (task, models)).frame.refusal.reason
+    assert "is not signed by" in world.ask("a", (task, models)).frame.refusal.reason
 
 
 def test_a_node_does_not_answer_a_masked_studys_step_in_the_clear(world):

@@ -91,7 +91,7 @@ def test_a_failure_late_in_a_commit_undoes_all_of_it(database, changes):
 
 
 def test_a_deposed_aggregator_can_commit_nothing(database, database_url):
-    change = commands.start("a" * 12, cohorts.quick(), ["x"], datetime.now(UTC), "test")
+    change = commands.start("a" * 12, cohorts.quick(), {"x": ""}, datetime.now(UTC), "test")
     successor = Database(database_url)
     successor.take_over()
     with pytest.raises(DeposedError):

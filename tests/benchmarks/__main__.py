@@ -33,7 +33,10 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: the first six below")
     parser.add_argument("--flare", type=Path, help="a virtual environment with nvflare and torch")
     parser.add_argument("--flower", type=Path, help="a virtual environment with flwr and torch")
+    parser.add_argument("--against", type=Path, help="only compare with this other checkout")
     arguments = parser.parse_args()
+    if arguments.against:
+        raise SystemExit(federation.against(arguments.against.resolve()))
     if unknown := set(arguments.names) - known.keys():
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     peers = {peer: path for peer in ("flare", "flower") if (path := getattr(arguments, peer))}

@@ -28,13 +28,17 @@ def peak_bytes(pid):
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
+def job_seconds(client):
+    return harness.median_seconds(lambda: finish(client, paper_study(seed=next(SEEDS))), 1)
+
+
 def job(peers):
     """The paper's job, from submit to finish, and peak memory."""
     with harness.paper_services() as (fleet, client):
         start = time.perf_counter()
         finish(client, paper_study())
         first = time.perf_counter() - start
-        ours = harness.median_seconds(lambda: finish(client, paper_study(seed=next(SEEDS))), 5)
+        ours = np.median([job_seconds(client) for _ in range(5)])
         node, server = (peak_bytes(fleet.processes[n].pid) / 1e6 for n in ("site-1", "aggregator"))
     ratio("The paper's job: plain torch loop / Rarefed", harness.torch_loop()[0], ours)
     report("  the first run after the services start", f"{first:.3g} s")
@@ -45,6 +49,19 @@ def job(peers):
         if peer == "flare":
             ratio("  peak memory of a site", theirs.site_bytes / 1e6, node, "MB")
             ratio("  peak memory of the server", theirs.server_bytes / 1e6, server, "MB")
+
+
+def against(checkout):
+    """This code and that of another checkout, taking turns on the same jobs."""
+    jobs = {
+        "The paper's job": (21, job_seconds),
+        "An idle round": (7, lambda client: round_seconds(client, idle(60))),
+        "An idle round of 25 MB": (2, lambda c: round_seconds(c, idle(5, True, harness.WIDE))),
+    }
+    with harness.paper_services() as (_, ours), harness.paper_services(checkout) as (_, theirs):
+        for name, (turns, timed) in jobs.items():
+            here, there = np.median([(timed(ours), timed(theirs)) for _ in range(turns)], axis=0)
+            ratio(f"{name}: this code / the checkout", 1e3 * here, 1e3 * there, "ms")
 
 
 def cold(_):

@@ -89,9 +89,11 @@ def torch_loop():
 
 
 @contextlib.contextmanager
-def paper_services():
+def paper_services(checkout=None):
     """Five processes of the `rarefed` command, with the default security, policy and durability."""
-    with Fleet(Path(tempfile.mkdtemp(dir=scratch()))) as fleet:
+    parts = ("aggregator", "cli", "node", "proto", "shared")
+    code = {"PYTHONPATH": ":".join(str(checkout / part) for part in parts)} if checkout else {}
+    with Fleet(Path(tempfile.mkdtemp(dir=scratch())), code) as fleet:
         client = fleet.aggregator()
         fleet.nodes(client, {site: pd.read_csv(paper_job() / f"{site}.csv") for site in PAPER_ROWS})
         yield fleet, client

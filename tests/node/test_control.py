@@ -154,7 +154,7 @@ def test_a_second_release_over_nearly_the_same_rows_is_refused(stack, change, st
     assert second.state == ("failed" if exposes else "finished")
     if exposes:
         assert f"differ from those of run {first.id} by fewer than 5 patients" in second.error
-        assert {entry.kind for entry in node.ledger(second.id)} == {"refusal"}
+        assert {entry.kind for entry in node.ledger(second.id)} == {"masking key", "refusal"}
         node.approve(next(node.studies()).id, allow_overlap=True)
         assert stack.client.wait(stack.client.resume(second.id).id).state == "finished"
 

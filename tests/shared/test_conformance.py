@@ -131,4 +131,6 @@ def test_the_gate_lets_out_nothing_that_a_step_has_not_declared(monkeypatch, for
     plan = Plan(study=study, roster=("a",)).start({}).plan
     gate = Gate(SiteData("a", study, cohorts.cohort(cohorts.frame(50)), Trainer()), 5)
     with pytest.raises((AssertionError, KeyError), match=r"moments|does not declare"):
-        gate.answer(Brief(run_id="0" * 12, plan=plan, members=("a",)), {})
+        gate.answer(
+            Brief(run_id="0" * 12, plan=plan, tensors="", keys={"a": ""}, members=("a",)), {}
+        )

@@ -107,14 +107,6 @@ def test_the_default_does_not_take_a_hundred_epochs_of_a_million_rows():
         assert settings.rounds * settings.steps(1_000_000) * settings.batch_size < 5_000_000
 
 
-def test_a_site_agrees_only_to_what_the_study_states():
-    study = cohorts.study(training={"hidden": [4]})
-    (settings, *_) = recipes.candidates(study, 1000, 2)
-    assert recipes.allows(study, settings)
-    assert not recipes.allows(study, settings.model_copy(update={"hidden": (5,)}))
-    assert not recipes.allows(study, settings.model_copy(update={"imbalance": "none"}))
-
-
 @pytest.mark.parametrize(
     ("lines", "message"),
     [

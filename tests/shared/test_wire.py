@@ -91,16 +91,18 @@ def test_any_majority_of_shares_recovers_a_secret(secret, count, dice):
 @given(st.integers(2, 120))
 def test_neighbours_are_mutual_and_few(count):
     members = tuple(sorted(f"s{n}" for n in range(count)))
-    circles = masks.circles(members)
+    ring = masks.Ring(members, b"seed")
+    circles = ring.circles
     assert all(site in circles[peer] for site in members for peer in circles[site])
     assert {len(circle) for circle in circles.values()} == {min(count, 17)}
 
 
 def test_contributors_that_masks_do_not_tie_together_are_noticed():
     members = tuple(sorted(f"s{n}" for n in range(60)))
-    cut_off = set(members) - set(masks.circles(members)["s0"]) | {"s0"}
-    assert not masks.connected(members, cut_off)
-    assert masks.connected(members, set(members) - {"s0"})
+    ring = masks.Ring(members, b"seed")
+    cut_off = set(members) - set(ring.circles["s0"]) | {"s0"}
+    assert not ring.connects(cut_off)
+    assert ring.connects(set(members) - {"s0"})
 
 
 def test_shares_by_hand():

@@ -71,10 +71,11 @@ def backdate(file):
 
 
 def write_site(folder, rows, policy=None, **more):
-    """A table and its site file. Unless the policy says otherwise, studies need no approval."""
+    """A table and its site file. By default, studies need no approval and no masking."""
     folder.mkdir(parents=True, exist_ok=True)
     rows.to_csv(folder / "rows.csv", index=False)
     backdate(folder / "rows.csv")
-    site = {"source": "rows.csv", "policy": {"approval": "auto"} | (policy or {})} | more
+    policy = {"approval": "auto", "require_masking": False} | (policy or {})
+    site = {"source": "rows.csv", "policy": policy} | more
     (folder / "site.yaml").write_text(json.dumps(site))
     return folder / "site.yaml"

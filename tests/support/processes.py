@@ -27,8 +27,9 @@ def rarefed(*arguments, check=True, timeout=600, **options):
 
 
 class Fleet:
-    def __init__(self, folder):
+    def __init__(self, folder, environment=()):
         self.folder, self.processes, self._commands = folder, {}, {}
+        self.environment = dict(environment)  # for the processes that start from now on
         self.grpc_port = free_port()
 
     def __enter__(self):
@@ -42,8 +43,9 @@ class Fleet:
         """Without arguments, starts it again as it was."""
         command = self._commands[name] = arguments or self._commands[name]
         with (self.folder / f"{name}.log").open("a") as log:
+            environment = os.environ | SHARED | self.environment
             self.processes[name] = subprocess.Popen(
-                [COMMAND, *map(str, command)], stderr=log, env=os.environ | SHARED
+                [COMMAND, *map(str, command)], stderr=log, env=environment
             )
 
     def kill(self, name, number=signal.SIGKILL):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from rarefed_aggregator.access.authority import Authority
 from rarefed_aggregator.run import commands
 from rarefed_aggregator.run.machine import Machine
-from rarefed_aggregator.run.state import RunRecord
+from rarefed_aggregator.run.state import Arrays, RunRecord
 from rarefed_node.link.identity import Identity
 from rarefed_node.responder import Responder
 from rarefed_node.state import NodeState
@@ -19,49 +19,55 @@ from tests.support import cohorts
 class World:
     def __init__(self, folder, sizes=cohorts.SITES, policy=None, frames=None):
         Trainer().warm_up()
-        authority, self._ids = Authority.create(), itertools.count()
+        self._authority, self._ids = Authority.create(), itertools.count()
         self.states, self.identities, self.responders = {}, {}, {}
         for name, rows in (frames or cohorts.frames(sizes)).items():
-            key = keys.new_key()
-            certificate = authority.for_site(key.public_key(), name, keys.SITE, timedelta(1))
-            self.identities[name] = Identity(
-                site=name,
-                addresses=(),
-                authority=authority.pem,
-                certificate=keys.certificate_pem(certificate),
-                key=keys.key_pem(key),
-                issued_at=datetime.now(UTC),
-            )
-            self.states[name] = NodeState(
-                cohorts.write_site(folder / name, rows, policy), folder / name
-            )
-            self.restart_node(name)
+            self.install(name, folder / name, rows, policy)
+
+    def install(self, name, folder, rows, policy=None):
+        """A node with a new state and a new identity."""
+        self.enrol(name)
+        self.states[name] = NodeState(cohorts.write_site(folder, rows, policy), folder)
+        self.restart_node(name)
+
+    def enrol(self, name):
+        key = keys.new_key()
+        certificate = self._authority.for_site(key.public_key(), name, keys.SITE, timedelta(1))
+        self.identities[name] = Identity(
+            site=name,
+            addresses=(),
+            authority=self._authority.pem,
+            certificate=keys.certificate_pem(certificate),
+            key=keys.key_pem(key),
+            issued_at=datetime.now(UTC),
+        )
+
+    @property
+    def keys(self):
+        return {name: identity.public_key for name, identity in self.identities.items()}
 
     def restart_node(self, name):
         self.responders[name] = Responder(self.states[name])
 
-    def begin(self, study):
-        self.received, self.commits, self._checkpoint = [], [], {}
+    def begin(self, study, sites=None):
+        self.received, self.commits, self.arrays = [], [], Arrays()
+        roster = {name: self.keys[name] for name in sites or self.states}
         run_id = f"{next(self._ids):012x}"
         for responder in self.responders.values():
             responder.keep_only(set())
-        self.commit(commands.start(run_id, study, self.states, datetime.now(UTC), "test"))
+        self.commit(commands.start(run_id, study, roster, datetime.now(UTC), "test"))
         self.restart_aggregator()
         return self
 
     def commit(self, change):
         self.commits.append(change)
-        self.run, self._stored, self._sum = (
-            change.run,
-            change.run.model_dump_json(),
-            change.masked_sum,
-        )
-        self._checkpoint = self._checkpoint if change.checkpoint is None else change.checkpoint
+        self.run, self._stored = change.run, change.run.model_dump_json()
+        self.arrays = self.arrays.after(change)
 
     def restart_aggregator(self):
         """Goes on from what was committed, and from nothing else."""
         run = RunRecord.model_validate_json(self._stored)
-        self.machine = Machine(run, self._checkpoint, self._sum) if run.status == "active" else None
+        self.machine = Machine(run, self.arrays) if run.status == "active" else None
 
     def command(self, change):
         self.commit(change)
@@ -69,7 +75,7 @@ class World:
 
     @property
     def checkpoint(self):
-        return self._checkpoint
+        return self.arrays.checkpoint
 
     def ask(self, name, task=None):
         return self.responders[name].respond(
@@ -78,6 +84,8 @@ class World:
 
     def deliver(self, name, reply):
         self.received.append((name, reply))
+        if reply.frame.HasField("hold"):
+            return None
         if reply.frame.HasField("refusal"):
             return self.machine.refuse(name, reply.frame.refusal)
         return self.machine.answer(name, reply.frame.answer, reply.tensors)
@@ -92,7 +100,9 @@ class World:
         machine, request_id = self.machine, self.machine.request_id
         tasks = {name: machine.task(name) for name in sorted(machine.awaited) if name not in silent}
         for name, task in tasks.items():
-            self.deliver(name, self.ask(name, task))
+            reply = self.ask(name, task)
+            if self.deliver(name, reply) is True:  # it has asked for the run's state
+                self.deliver(name, self.ask(name))
         machine.expire(request_id)
         self.settle()
 

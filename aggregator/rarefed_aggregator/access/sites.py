@@ -32,6 +32,12 @@ class Sites:
         with self._database.reading() as connection:
             return connection.execute(sa.select(*columns).order_by(sites.c.number)).all()
 
+    def public_keys(self) -> dict[str, str]:
+        query = sa.select(sites.c.name, sites.c.certificate).where(sites.c.status == "enrolled")
+        with self._database.reading() as connection:
+            rows = connection.execute(query).all()
+        return {name: keys.to_text(keys.load_certificate(pem).public_key()) for name, pem in rows}
+
     def invite(
         self, name: str, valid: timedelta, addresses: tuple[str, ...], actor: str
     ) -> Invitation:

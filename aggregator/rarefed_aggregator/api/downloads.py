@@ -27,7 +27,7 @@ def _archive(run: RunRecord, parts: Leading) -> bytes:
     if not run.round:
         raise ConflictError(f"Run {run.id} has not finished a round, so it has no model yet.")
     stored = store.load(run.id)
-    return results.model_of(stored.run, stored.checkpoint).archive()
+    return results.model_of(stored.run, stored.arrays.checkpoint).archive()
 
 
 def _attachment(content: bytes, name: str, kind: str) -> Response:

@@ -1,6 +1,6 @@
 """What an operator can do to a run. Each command returns the change to commit, or refuses."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import datetime
 
 from rarefed_aggregator.run import transitions
@@ -22,8 +22,11 @@ _ONLY: dict[transitions.Command, str] = {
 }
 
 
-def start(run_id: str, study: Study, sites: Iterable[str], now: datetime, software: str) -> Change:
-    roster = tuple(sorted(sites))
+def start(
+    run_id: str, study: Study, keys: Mapping[str, str], now: datetime, software: str
+) -> Change:
+    """`keys` has each site of the run, with "" for one that has not enrolled."""
+    roster = tuple(sorted(keys))
     _check_roster(study, len(roster))
     least = study.federation.min_sites
     if least and least > len(roster):
@@ -36,7 +39,11 @@ def start(run_id: str, study: Study, sites: Iterable[str], now: datetime, softwa
         )
     plan, tensors, _ = Plan(study=study, roster=roster).start({})
     _check_size(plan)
-    change = Change(RunRecord(id=run_id, created_at=now, software=software, training=plan), tensors)
+    known = {site: key for site, key in keys.items() if key}
+    change = Change(
+        RunRecord(id=run_id, created_at=now, software=software, training=plan, keys=known)
+    )
+    change.set_checkpoint(tensors)
     change.tell("state", "started")
     return change
 
@@ -62,14 +69,46 @@ def _check_size(plan: Plan) -> None:
 
 def _begin(run: RunRecord, command: transitions.Command) -> Change:
     """A change in which the run is active, if the command makes it so."""
-    status = transitions.COMMANDS[command].get("scoring" if run.scoring else run.status)
+    standing: transitions.Standing = "scoring" if run.scoring else run.status
+    if standing == "finished" and not run.verifiable:
+        standing = "unsigned"
+    status = transitions.COMMANDS[command].get(standing)
+    if (standing, command) == ("unsigned", "score"):
+        raise ConflictError(
+            f"Run {run.id} finished before sites signed their models, so no node would score it. "
+            f"`rarefed runs resume {run.id}` repeats it on the same rows."
+        )
     if status is None:
-        standing = f"being scored at {run.scoring.roster[0]}" if run.scoring else run.status
-        raise ConflictError(f"Run {run.id} is {standing}; {_ONLY[command]}.")
+        words = f"being scored at {run.scoring.roster[0]}" if run.scoring else run.status
+        raise ConflictError(f"Run {run.id} is {words}; {_ONLY[command]}.")
     change = Change.reopening(run)
     if status == "active" != run.status:
         change.run.status, change.run.absent = "active", ()
         change.run.error = change.run.error_code = None
+    if status == "active" and not run.verifiable:
+        _begin_again(change)
+    return change
+
+
+def _begin_again(change: Change) -> None:
+    """Nodes do no step that they cannot check, so a run with no proofs is done from the start."""
+    run, old = change.run, change.run.training
+    plan = Plan(study=old.study, roster=old.roster, added_rounds=old.added_rounds)
+    run.training, tensors, _ = plan.start({})
+    run.verifiable, run.last_round, run.salt = True, None, 0
+    change.set_checkpoint(tensors)
+    change.tell("state", "begun again, so that its sites can check each step")
+
+
+def rekey(run: RunRecord, keys: Mapping[str, str]) -> Change | None:
+    """For sites that have enrolled, or enrolled again. Nodes then ask their operators anew."""
+    changed = {s: k for s, k in keys.items() if s in run.plan.roster and run.keys.get(s) != k}
+    if run.scoring or not changed:
+        return None
+    change = Change.reopening(run)
+    change.run.keys = run.keys | changed
+    for site in sorted(changed.keys() & run.keys.keys()):
+        change.tell("site", f"{site} has a new key")
     return change
 
 
@@ -77,7 +116,10 @@ def extend(run: RunRecord, checkpoint: Tensors, rounds: int) -> Change:
     change = _begin(run, "extend")
     if run.rounds + rounds > MAX_ROUNDS:
         raise InputError(f"A run can have at most {MAX_ROUNDS:,} rounds.")
-    change.run.training = run.training.extended(rounds, checkpoint)
+    plan = change.run.training.extended(rounds, checkpoint)
+    if plan.position != change.run.training.position:
+        change.run.salt, change.run.salt_token = 0, ""
+    change.run.training = plan
     change.tell("state", f"extended by {rounds} to {change.run.rounds} rounds")
     return change
 

@@ -30,9 +30,9 @@ def close_step(change: Change, checkpoint: Tensors, total: Total, reports: Repor
     _record_reports(change, reports)
     plan, tensors, all_figures = run.plan.advance(checkpoint, total)
     run.set_plan(plan)
-    run.salt = 0
+    run.salt, run.salt_token = 0, ""
     if tensors is not checkpoint:
-        change.checkpoint = tensors
+        change.set_checkpoint(tensors)
     for figures in all_figures:
         _record_figures(change, figures, tensors, reports)
     if plan.step:

@@ -1,14 +1,15 @@
 """A run between two commits, and the change that one commit makes.
 
 Invariants:
-- A `RunRecord` with its checkpoint is all that is needed to go on. Nothing else survives a restart.
+- A `RunRecord` with its `Arrays` is all that is needed to go on. Nothing else survives a restart.
 - Fields are replaced, never mutated, so a change that fails to commit leaves no trace.
 - `serial` rises whenever the open step or its members change. Older tickets are then void.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,11 +19,19 @@ from rarefed_shared.model.file import Model
 from rarefed_shared.notices import Activity, FailureCode, Notice
 from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.plan.plan import Plan
+from rarefed_shared.plan.proof import Proof, tensors_digest
 from rarefed_shared.results import ColumnSummary, Flow, Performance
 from rarefed_shared.study import Study
-from rarefed_shared.wire import masks
 
 Status = Literal["active", "finished", "failed", "cancelled"]
+
+
+class Contribution(BaseModel):
+    """What a site sent beside its terms."""
+
+    report: Report
+    stamp: str
+    endorsement: str
 
 
 class Seal(BaseModel):
@@ -30,8 +39,23 @@ class Seal(BaseModel):
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    reports: dict[str, Report]
-    peers: bytes  # a MaskingRequest with every member's channel and offer
+    contributions: dict[str, Contribution]
+    keys: bytes  # a MaskingRequest with every member's channel and offer
+
+
+class Arrays(NamedTuple):
+    """What is stored beside a run's record."""
+
+    checkpoint: Tensors = {}
+    masked_sum: Fixed | None = None  # goes with the record's seal
+    earlier: Tensors = {}  # these two go with its proof: the checkpoint before the last step,
+    total: Fixed | None = None  # and that step's sum with its tag
+
+    def after(self, change: "Change") -> "Arrays":
+        checkpoint = self.checkpoint if change.checkpoint is None else change.checkpoint
+        if change.total is None:
+            return self._replace(checkpoint=checkpoint, masked_sum=change.masked_sum)
+        return Arrays(checkpoint, None, self.checkpoint, change.total)
 
 
 class RunRecord(BaseModel):
@@ -49,10 +73,18 @@ class RunRecord(BaseModel):
     training: Plan
     scoring: Plan | None = None  # while a new site scores the finished model
 
+    # What lets nodes check each step.
+    keys: dict[str, str] = {}  # of the sites that have enrolled
+    key_id: str = ""  # of the key that they share, from the first sum on
+    checkpoint_digest: str = tensors_digest({})
+    proof: Proof | None = None  # of the last step that closed
+    verifiable: bool = True  # False if it began under format 1, and so has no proof
+
     # The attempt at the open step.
     absent: tuple[str, ...] = ()  # missed a deadline, and not heard from since
     serial: int = 0
     salt: int = 0
+    salt_token: str = ""
     seal: Seal | None = None
 
     # What is only reported.
@@ -91,19 +123,20 @@ class RunRecord(BaseModel):
         """The sites that the open step asks."""
         return tuple(site for site in self.plan.roster if site not in self.absent)
 
-    @property
-    def needed(self) -> int:
-        """The answers without which a step cannot go on."""
-        sites = len(self.plan.roster)
-        stated = min(self.study.federation.min_sites or sites, sites)
-        return max(stated, masks.quorum(sites)) if self.plan.masked else stated
-
     def includes(self, site: str) -> bool:
         """Whether the site may hear of this run and answer in it."""
         return site in self.plan.roster
 
     def brief(self) -> Brief:
-        return Brief(run_id=self.id, plan=self.plan, members=self.members, salt=self.salt)
+        return Brief(
+            run_id=self.id,
+            plan=self.plan,
+            tensors=self.checkpoint_digest,
+            keys={site: self.keys.get(site, "") for site in self.training.roster},
+            members=self.members,
+            salt=self.salt,
+            salt_token=self.salt_token,
+        )
 
 
 @dataclass
@@ -113,6 +146,7 @@ class Change:
     run: RunRecord
     checkpoint: Tensors | None = None  # None keeps the stored one
     masked_sum: Fixed | None = None  # goes with `run.seal`
+    total: Fixed | None = None  # goes with `run.proof`
     model: Model | None = None
     events: list[views.Event] = field(default_factory=list)
     rounds: list[views.Round] = field(default_factory=list)
@@ -122,6 +156,26 @@ class Change:
         """A change after which the open step starts afresh."""
         update = {"commits": run.commits + 1, "serial": run.serial + 1, "seal": None}
         return cls(run.model_copy(update=update))
+
+    def set_checkpoint(self, tensors: Tensors) -> None:
+        self.checkpoint, self.run.checkpoint_digest = tensors, tensors_digest(tensors)
+
+    def prove(
+        self, brief: Brief, contributions: Mapping[str, Contribution], key_id: bytes, total: Fixed
+    ) -> None:
+        """Keeps the sum of the step that is closing, with which nodes will check the next."""
+        run = self.run
+        run.proof = Proof(
+            members=brief.members,
+            salt=brief.salt,
+            stamps={site: one.stamp for site, one in contributions.items()},
+            endorsements={
+                s: one.endorsement for s, one in contributions.items() if one.endorsement
+            },
+            earlier=brief.plan,
+        )
+        self.total, run.key_id = total, key_id.hex()
+        run.training = run.training.pledged(run.proof.pledges)
 
     def tell(
         self,
@@ -169,7 +223,7 @@ class Change:
         run.training = run.training.model_copy(update={"roster": roster})
         run.absent = tuple(site for site in run.absent if site not in reasons)
         run.excluded = run.excluded | reasons
-        if len(run.members) < run.needed:
+        if len(run.members) < run.plan.fewest:
             run.absent = ()
         for site, reason in reasons.items():
             self.tell("site", f"{site} is left out: {reason}")

@@ -12,6 +12,7 @@ CLEAR = masking.PHASE_UNSPECIFIED  # the one phase of a step whose sum is not ma
 class Situation(Enum):
     """Where a phase stands. The first that holds is the one that counts."""
 
+    KEY_LOST = auto()  # no member has the run's key to deal
     COMPLETE = auto()  # it has all that it needs
     REFUSED = auto()  # a site has refused
     OPEN = auto()  # answers may still come in time
@@ -28,6 +29,7 @@ class Action(Enum):
     CLOSE = auto()  # give the sum to the plan
     RETRY = auto()  # begin the step again, without the sites that are late
     SETTLE_REFUSALS = auto()  # retry, leave the sites out, or fail
+    FAIL = auto()
 
 
 _ANY_PHASE = {
@@ -42,20 +44,23 @@ _COMPLETE, _SUFFICIENT = Situation.COMPLETE, Situation.SUFFICIENT
 STEP: dict[int, dict[Situation, Action]] = {
     CLEAR: _ANY_PHASE | {_COMPLETE: Action.CLOSE, _SUFFICIENT: Action.CLOSE},
     masking.PHASE_CHANNEL: _ANY_PHASE | {_COMPLETE: Action.NEXT_PHASE},
+    masking.PHASE_DEAL: _ANY_PHASE
+    | {_COMPLETE: Action.NEXT_PHASE, Situation.KEY_LOST: Action.FAIL},
     masking.PHASE_OFFER: _ANY_PHASE | {_COMPLETE: Action.NEXT_PHASE},
     masking.PHASE_INPUT: _ANY_PHASE | {_COMPLETE: Action.SEAL, _SUFFICIENT: Action.SEAL},
+    masking.PHASE_CONFIRM: _ANY_PHASE | {_COMPLETE: Action.NEXT_PHASE},
     masking.PHASE_UNMASK: _ANY_PHASE | {_COMPLETE: Action.CLOSE},
 }
 
 Command = Literal["extend", "cancel", "resume", "drop", "score"]
-# "scoring" is a finished run that a new site is scoring.
-Standing = Status | Literal["scoring"]
+# Two kinds of finished run: one that a new site is scoring, and one that its sites never signed.
+Standing = Status | Literal["scoring", "unsigned"]
 
 # What an operator's command makes of a run. One that is not listed is refused.
 COMMANDS: dict[Command, dict[Standing, Status]] = {
-    "extend": dict.fromkeys(("active", "finished", "failed", "cancelled"), "active"),
+    "extend": dict.fromkeys(("active", "finished", "unsigned", "failed", "cancelled"), "active"),
     "cancel": {"active": "cancelled", "scoring": "finished"},
-    "resume": {"failed": "active", "cancelled": "active"},
+    "resume": {"failed": "active", "cancelled": "active", "unsigned": "active"},
     "drop": {"active": "active", "failed": "active", "cancelled": "cancelled"},
     "score": {"finished": "active"},
 }

@@ -1,4 +1,4 @@
-"""Runs in the database. A change commits whole or not at all, and a run keeps one checkpoint."""
+"""Runs in the database. A change commits whole or not at all, and a run keeps two checkpoints."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,14 +7,15 @@ import safetensors.numpy
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from rarefed_aggregator.run.state import Change, RunRecord
+from rarefed_aggregator.run.state import Arrays, Change, RunRecord
 from rarefed_aggregator.store import tables
 from rarefed_aggregator.store.database import Database, record
 from rarefed_shared import views
-from rarefed_shared.arrays import Fixed, Tensors
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import NotFoundError, UnavailableError
 
 _CHECKPOINT, _MASKED_SUM, _MODEL = "checkpoint", "masked sum", "model"
+_EARLIER, _TOTAL = "earlier checkpoint", "total"
 
 # A long run would otherwise keep two events for each of its rounds, which have their own table.
 _KEPT_EVENTS = 2_000
@@ -26,12 +27,16 @@ _ADVANCE = sa.update(_RUNS).where(
 _DROP_MASKED_SUM = sa.delete(tables.blobs).where(
     tables.blobs.c.run_id == sa.bindparam("run"), tables.blobs.c.key == _MASKED_SUM
 )
+_KEEP_EARLIER = sa.text(
+    f"""INSERT INTO blobs SELECT run_id, '{_EARLIER}', content FROM blobs
+    WHERE run_id = :run AND "key" = '{_CHECKPOINT}'
+    ON CONFLICT (run_id, "key") DO UPDATE SET content = excluded.content"""
+)
 
 
 class Stored(NamedTuple):
     run: RunRecord
-    checkpoint: Tensors
-    masked_sum: Fixed | None
+    arrays: Arrays
 
 
 class AuditedAction(NamedTuple):
@@ -69,6 +74,8 @@ class RunStore:
             blobs[_CHECKPOINT] = safetensors.numpy.save(dict(change.checkpoint))
         if change.masked_sum is not None:
             blobs[_MASKED_SUM] = safetensors.numpy.save({_MASKED_SUM: change.masked_sum})
+        if change.total is not None:
+            blobs[_TOTAL] = safetensors.numpy.save({_TOTAL: change.total})
         if change.model:
             blobs[_MODEL] = change.model.archive()
         contents: dict[sa.Table, dict[Any, Any]] = {
@@ -86,6 +93,8 @@ class RunStore:
                 raise UnavailableError(f"Run {run.id} changed in the meantime. Try again.")
             if run.plan.masked and not run.seal:
                 connection.execute(_DROP_MASKED_SUM, {"run": run.id})
+            if change.total is not None:
+                connection.execute(_KEEP_EARLIER, {"run": run.id})
             for table, items in contents.items():
                 if items:
                     rows = [{"run_id": run.id, "key": k, "content": v} for k, v in items.items()]
@@ -114,13 +123,14 @@ class RunStore:
 
     def load(self, run_id: str) -> Stored:
         run = self.get(run_id)
-        checkpoint = self._blob(run_id, _CHECKPOINT)
-        masked = self._blob(run_id, _MASKED_SUM) if run.seal else None
-        return Stored(
-            run,
-            safetensors.numpy.load(checkpoint) if checkpoint else {},
-            safetensors.numpy.load(masked)[_MASKED_SUM] if masked else None,
-        )
+
+        def tensors(key: str) -> Tensors:
+            content = self._blob(run_id, key)
+            return safetensors.numpy.load(content) if content else {}
+
+        masked = tensors(_MASKED_SUM)[_MASKED_SUM] if run.seal else None
+        total = tensors(_TOTAL).get(_TOTAL)
+        return Stored(run, Arrays(tensors(_CHECKPOINT), masked, tensors(_EARLIER), total))
 
     def finished_model(self, run_id: str) -> bytes | None:
         """The archive from when the run last finished."""

@@ -164,6 +164,8 @@ def status(
         print(current.model_dump_json(indent=1))
         return
     print(f"{current.site or 'Not enrolled'}: {current.link}{' (paused)' * current.paused}")
+    for alarm in current.alarms:
+        print(f"ALARM: the aggregator sent a false task in run {alarm.run_id}: {alarm.cause}")
     for work in current.work:
         print(f"Run {work.run_id} ({work.study}), {work.step}: {work.state}")
 
@@ -182,6 +184,7 @@ def studies(
         state=lambda one: one.state,
         rounds_asked=lambda one: one.rounds_asked,
         approved=lambda one: one.rounds_approved,
+        fingerprint=lambda one: one.fingerprint or "",
     )
     for one in asked:
         if one.state == "pending" and not as_json:
@@ -200,7 +203,7 @@ def approve(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Approve a study, exactly as it was sent."""
+    """Approve a study and its sites, exactly as they were shown."""
     one = _node(state, url, token).approve(study_id, rounds, allow_overlap)
     output.say(f"Approved {one.study.name} for up to {one.rounds_approved} rounds.")
 

@@ -18,7 +18,7 @@ from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name
 
 # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
-_OPEN = Policy(approval="auto", min_cell=1, min_rows=1)
+_OPEN = Policy(approval="auto", min_cell=1, min_rows=1, require_masking=False)
 
 
 def _write(site: SiteFile, folder: Path) -> Path:
@@ -29,15 +29,15 @@ def _write(site: SiteFile, folder: Path) -> Path:
 
 
 def from_files(paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
-    """A site file keeps its policy, but waits for approval only if it says `approval: manual`."""
+    """A site file keeps its policy, but asks for approval or masking only if it says so."""
     files = {}
     for number, (name, path) in enumerate(paths.items()):
         site = site_file.load(path.absolute())
         if isinstance(site.source, Path) and not site.source.exists():
             raise InputError(f"The table of {name}, {site.source}, does not exist.")
         policy = site.policy if site_file.is_site_file(path) else _OPEN
-        if "approval" not in policy.model_fields_set:
-            policy = policy.model_copy(update={"approval": "auto"})
+        unstated = {"approval", "require_masking"} - policy.model_fields_set
+        policy = policy.model_copy(update=_OPEN.model_dump(include=unstated))
         files[name] = _write(site.model_copy(update={"policy": policy}), folder / str(number))
     return files
 

@@ -1,71 +1,126 @@
-"""What the operator has agreed to. An approval is bound to a study's exact content."""
+"""What the operator has agreed to.
+
+A request is a study's exact content with its roster of keys, its fewest contributors and whether it
+is masked. Each has its own id, so approving one never approves what was not shown. An approval
+also covers any request that is safer: some of the same sites, with no fewer contributors.
+"""
 
 import json
 import sqlite3
+from typing import NamedTuple, Self
 
 from rarefed_node import views
 from rarefed_node.control import ledger, plain_words
 from rarefed_node.control.store import Store, now
+from rarefed_node.link.signing import digest as digest_of
 from rarefed_shared.errors import NotFoundError, RefusedError
 from rarefed_shared.notices import Hold
-from rarefed_shared.plan.plan import Plan
+from rarefed_shared.plan.messages import Brief
 from rarefed_shared.study import Study
+from rarefed_shared.wire.keys import fingerprint
 
-ID_LENGTH = 16
+_ID_LENGTH = 16
+_SELECT = "SELECT requests.*, study, rejection FROM requests JOIN studies USING (digest)"
+
+# In a roster, "" is a site that has not enrolled. This is one that was approved by name alone,
+# under format 1. It takes the first key that it is seen with.
+_BY_NAME = "*"
+
+
+class _Request(NamedTuple):
+    goal: str
+    roster: dict[str, str]
+    fewest: int
+    masked: bool
+
+    @classmethod
+    def of_brief(cls, brief: Brief) -> Self:
+        plan = brief.plan  # scoring adds nothing up, so there is nothing to mask
+        return cls(plan.goal, brief.keys, plan.fewest, plan.masked or plan.goal == "score")
+
+    @classmethod
+    def of_row(cls, row: sqlite3.Row) -> Self:
+        return cls(row["goal"], json.loads(row["roster"]), row["fewest"], bool(row["masked"]))
+
+    def covers(self, other: "_Request") -> bool:
+        if self.goal != other.goal or self.fewest > other.fewest or self.masked > other.masked:
+            return False
+        if self.goal == "score":
+            return self.roster == other.roster
+        return all(
+            site in self.roster and key in ("", self.roster[site])
+            for site, key in other.roster.items()
+        )
 
 
 class Approvals:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._latest = "", ""  # a study's JSON, and its digest
 
-    def hold(self, plan: Plan, automatic: bool) -> Hold | None:
+    def _digest(self, study: Study) -> str:
+        if self._latest[0] != (content := study.model_dump_json()):
+            self._latest = content, study.digest()
+        return self._latest[1]
+
+    def hold(self, brief: Brief, automatic: bool) -> Hold | None:
         """Notes what is asked. Returns why it must wait, if it must; raises if it was rejected."""
-        digest, masked = plan.study.digest(), plan.masked or plan.goal == "score"
+        digest, rounds = self._digest(brief.plan.study), brief.plan.rounds
+        asked = _Request.of_brief(brief)
         with self._store.transaction() as db:
-            row = db.execute("SELECT * FROM studies WHERE digest = ?", (digest,)).fetchone()
-            if row is None or not _covers(row, plan.rounds, masked):
-                asked = (json.dumps(plan.roster), masked, plan.rounds)
-                row = db.execute(
-                    "INSERT INTO studies (digest, study, first_seen, roster, masked, rounds_asked) "
-                    "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
-                    "SET roster = ?, masked = ?, rounds_asked = ? RETURNING *",
-                    (digest, plan.study.model_dump_json(), now(), *asked, *asked),
-                ).fetchone()
-                if automatic and row["rejection"] is None:
-                    row = _approve(db, row, plan.rounds)
-        if row["rejection"] is not None:
-            raise RefusedError("rejected", f"its operator rejected the study: {row['rejection']}")
+            rows = db.execute(f"{_SELECT} WHERE digest = ?", (digest,)).fetchall()
+            if _adopt_keys(db, rows, asked):
+                return self.hold(brief, automatic)
+            if rows and (rejection := rows[0]["rejection"]) is not None:
+                raise RefusedError("rejected", f"its operator rejected the study: {rejection}")
+            allowed = [row["rounds_approved"] for row in rows if _Request.of_row(row).covers(asked)]
+            approved = max(allowed, default=0)
+            if approved < rounds:
+                request_id = _note(db, brief, digest, asked, rows)
+                if automatic:
+                    _approve(db, _find(db, request_id), approved := rounds)
         if self.paused:
             return Hold(code="paused", message="paused by its operator")
-        if not _covers(row, plan.rounds, masked):
-            more = " of more rounds" if 0 < row["rounds_approved"] < plan.rounds else ""
-            return Hold(code="approval", message=f"awaiting its operator's approval{more}")
+        if approved < rounds:
+            what = " of more rounds" if approved else ""
+            if not approved and any(row["rounds_approved"] for row in rows):
+                what = " of a change in the sites"
+            return Hold(code="approval", message=f"awaiting its operator's approval{what}")
         return None
 
-    def approve(self, study_id: str, approval: views.Approval) -> views.AskedStudy:
+    def approve(self, request_id: str, approval: views.Approval) -> views.AskedStudy:
         with self._store.transaction() as db:
-            row = _find(db, study_id)
+            row = _find(db, request_id)
             overlap = (approval.allow_overlap, row["digest"])
             db.execute("UPDATE studies SET allow_overlap = ? WHERE digest = ?", overlap)
-            row = _approve(db, row, approval.rounds or row["rounds_asked"])
-            decision = {"study": study_id, "rounds": row["rounds_approved"]}
-            ledger.note(db, "approved", decision | {"allow_overlap": approval.allow_overlap})
-            return _view(row)
+            _approve(db, row, approval.rounds or row["rounds_asked"])
+            view = _view(_find(db, request_id))
+            decision = {
+                "study": request_id,
+                "rounds": view.rounds_approved,
+                "fingerprint": view.fingerprint,
+                "fewest_contributors": view.fewest_contributors,
+                "allow_overlap": approval.allow_overlap,
+            }
+            ledger.note(db, "approved", decision)
+            return view
 
-    def reject(self, study_id: str, reason: str) -> views.AskedStudy:
+    def reject(self, request_id: str, reason: str) -> views.AskedStudy:
+        """Refuses the study with any roster."""
         with self._store.transaction() as db:
-            update = "UPDATE studies SET rejection = ?, rounds_approved = 0 WHERE digest = ?"
-            db.execute(update, (reason, _find(db, study_id)["digest"]))
-            ledger.note(db, "rejected", {"study": study_id, "reason": reason})
-            return _view(_find(db, study_id))
+            digest = _find(db, request_id)["digest"]
+            db.execute("UPDATE studies SET rejection = ? WHERE digest = ?", (reason, digest))
+            db.execute("UPDATE requests SET rounds_approved = 0 WHERE digest = ?", (digest,))
+            ledger.note(db, "rejected", {"study": request_id, "reason": reason})
+            return _view(_find(db, request_id))
 
-    def get(self, study_id: str) -> views.AskedStudy:
+    def get(self, request_id: str) -> views.AskedStudy:
         with self._store.transaction() as db:
-            return _view(_find(db, study_id))
+            return _view(_find(db, request_id))
 
     def newest(self, before: int, limit: int) -> list[tuple[int, views.AskedStudy]]:
         with self._store.transaction() as db:
-            query = "SELECT * FROM studies WHERE number < ? ORDER BY number DESC LIMIT ?"
+            query = f"{_SELECT} WHERE requests.number < ? ORDER BY requests.number DESC LIMIT ?"
             rows = db.execute(query, (before or 2**62, limit)).fetchall()
         return [(row["number"], _view(row)) for row in rows]
 
@@ -82,39 +137,75 @@ class Approvals:
             ledger.note(db, "paused" if paused else "resumed", {})
 
 
-def _covers(row: sqlite3.Row, rounds: int, masked: bool) -> bool:
-    return bool(rounds <= row["rounds_approved"] and (masked or row["approved_unmasked"]))
+def approved_id(db: sqlite3.Connection, digest: str) -> str:
+    """The newest approved request of a study that has one."""
+    query = "SELECT id FROM requests WHERE digest = ? AND rounds_approved ORDER BY number DESC"
+    return str(db.execute(query, (digest,)).fetchone()["id"])
 
 
-def _approve(db: sqlite3.Connection, row: sqlite3.Row, rounds: int) -> sqlite3.Row:
-    approved: sqlite3.Row = db.execute(
-        "UPDATE studies SET rejection = NULL, rounds_approved = ?, approved_unmasked = NOT masked "
-        "WHERE digest = ? RETURNING *",
-        (rounds, row["digest"]),
-    ).fetchone()
-    return approved
+def _adopt_keys(db: sqlite3.Connection, rows: list[sqlite3.Row], asked: _Request) -> bool:
+    for row in (row for row in rows if f'"{_BY_NAME}"' in row["roster"]):
+        keys = json.loads(row["roster"])
+        seen = {s: key for s, key in asked.roster.items() if key and keys.get(s) == _BY_NAME}
+        if seen and asked.roster.keys() <= keys.keys():
+            roster = json.dumps(keys | seen)
+            db.execute("UPDATE requests SET roster = ? WHERE id = ?", (roster, row["id"]))
+            return True
+    return False
 
 
-def _find(db: sqlite3.Connection, study_id: str) -> sqlite3.Row:
-    query = "SELECT * FROM studies WHERE substr(digest, 1, ?) = ?"
-    row: sqlite3.Row | None = db.execute(query, (ID_LENGTH, study_id)).fetchone()
+def _note(
+    db: sqlite3.Connection, brief: Brief, digest: str, asked: _Request, rows: list[sqlite3.Row]
+) -> str:
+    """Stores a request in place of any that this run made before and nobody has decided."""
+    same = (row["id"] for row in rows if _Request.of_row(row) == asked)
+    request_id: str = next(same, digest_of(digest, asked).hex()[:_ID_LENGTH])
+    study = (digest, brief.plan.study.model_dump_json())
+    db.execute("INSERT OR IGNORE INTO studies (digest, study) VALUES (?, ?)", study)
+    stale = "DELETE FROM requests WHERE run_id = ? AND id != ? AND NOT rounds_approved"
+    db.execute(stale, (brief.run_id, request_id))
+    terms = asked._replace(roster=json.dumps(asked.roster))  # type: ignore[arg-type]
+    db.execute(
+        "INSERT INTO requests (id, digest, first_seen, goal, roster, fewest, masked, run_id, "
+        "rounds_asked) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+        "SET run_id = excluded.run_id, rounds_asked = excluded.rounds_asked",
+        (request_id, digest, now(), *terms, brief.run_id, brief.plan.rounds),
+    )
+    return request_id
+
+
+def _approve(db: sqlite3.Connection, row: sqlite3.Row, rounds: int) -> None:
+    db.execute("UPDATE studies SET rejection = NULL WHERE digest = ?", (row["digest"],))
+    db.execute("UPDATE requests SET rounds_approved = ? WHERE id = ?", (rounds, row["id"]))
+
+
+def _find(db: sqlite3.Connection, request_id: str) -> sqlite3.Row:
+    row: sqlite3.Row | None = db.execute(f"{_SELECT} WHERE id = ?", (request_id,)).fetchone()
     if row is None:
-        raise NotFoundError("There is no study with this id. `rarefed node studies` shows them.")
+        raise NotFoundError(
+            "There is no study with this id, or its sites have changed since. "
+            "`rarefed node studies` shows them."
+        )
     return row
 
 
 def _view(row: sqlite3.Row) -> views.AskedStudy:
-    study, sites = Study.model_validate_json(row["study"]), json.loads(row["roster"])
-    covered = _covers(row, row["rounds_asked"], row["masked"])
-    return views.AskedStudy(
-        id=row["digest"][:ID_LENGTH],
-        state="rejected" if row["rejection"] else "approved" if covered else "pending",
+    request, is_approved = _Request.of_row(row), row["rounds_asked"] <= row["rounds_approved"]
+    view = views.AskedStudy(
+        id=row["id"],
+        state="rejected" if row["rejection"] else "approved" if is_approved else "pending",
         first_seen=row["first_seen"],
-        sites=sites,
-        masked=row["masked"],
+        goal=row["goal"],
+        sites=list(request.roster),
+        not_enrolled=[site for site, key in request.roster.items() if not key],
+        fingerprint=None if _BY_NAME in request.roster.values() else fingerprint(request.roster),
+        fewest_contributors=request.fewest,
+        masked=request.masked,
         rounds_asked=row["rounds_asked"],
         rounds_approved=row["rounds_approved"],
         rejection=row["rejection"],
-        summary=plain_words.summary(study, sites, row["masked"], row["rounds_asked"]),
-        study=study,
+        summary=[],
+        study=Study.model_validate_json(row["study"]),
     )
+    view.summary = plain_words.summary(view)
+    return view

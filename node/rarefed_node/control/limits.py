@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.table import loose_key
 from rarefed_node.site_file import Policy, SiteFile
-from rarefed_shared import learners, recipes, sums
+from rarefed_shared import learners
 from rarefed_shared.errors import RefusedError
 from rarefed_shared.plan.messages import Brief
-from rarefed_shared.steps.train import Train
 from rarefed_shared.study import Study
 
 
@@ -34,25 +33,17 @@ def against_rows(policy: Policy, cohort: Cohort) -> Iterator[str]:
         yield f"it has fewer than {policy.min_rows} patients with an outcome (policy.min_rows)."
 
 
-def against_brief(policy: Policy, name: str, brief: Brief) -> Iterator[str]:
+def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
     """Before approval, and before any row is read."""
     plan = brief.plan
-    named = (plan.goal == "train" and plan.study.federation.sites) or plan.roster
-    if not {name} <= {*brief.members} <= {*plan.roster} <= {*named} or plan.goal == "alone":
-        yield "the step's sites are not the study's."
     if policy.require_masking and plan.goal == "train" and not plan.masked:
-        yield "it takes part only in masked runs (policy.require_masking)."
+        yield (
+            "it takes part only in masked runs, which need two sites or more "
+            "(policy.require_masking)."
+        )
     if plan.rounds > policy.max_rounds:
         yield f"it allows at most {policy.max_rounds:,} rounds (policy.max_rounds)."
-    if isinstance(step := brief.step, Train) and (step.round > plan.rounds or step.span > 1):
-        yield "the step is past the rounds that were planned."
-    if any(one.feature not in plan.study.features for one in plan.findings.scaling or ()):
-        yield "the scaling names a column that the study does not."
-    tried = {job.settings for job in getattr(step, "jobs", ())} | {plan.findings.settings}
-    if not all(recipes.allows(plan.study, settings) for settings in tried if settings):
-        yield "the step's training settings are not those of the study."
-    largest = max(step.cost(plan, 1).parameters, learners.of(plan.study).sizes(plan).largest)
-    if largest > policy.max_parameters or 8 * sums.length(brief.layout) > sums.MAX_BYTES:
+    if learners.of(plan.study).sizes(plan).largest > policy.max_parameters:
         yield f"it allows at most {policy.max_parameters:,} parameters (policy.max_parameters)."
 
 

@@ -1,31 +1,57 @@
-"""A study as its approver should read it."""
+"""A request as its approver should read it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
+from rarefed_node.views import AskedStudy
 from rarefed_shared import recipes
-from rarefed_shared.study import Study
 
 
-def summary(study: Study, sites: Sequence[str], masked: bool, rounds: int) -> list[str]:
-    classes = " or ".join(study.classes)
-    others = ", ".join(sites[:12]) + (f" and {len(sites) - 12} more" if len(sites) > 12 else "")
-    stated = study.model_dump(mode="json")["training"]
+def summary(asked: AskedStudy) -> list[str]:
+    study, sites = asked.study, asked.sites
+    aim = f'to predict "{study.target.column}" ({" or ".join(study.classes)})'
+    names = ", ".join(sites[:12]) + (f" and {len(sites) - 12} more" if len(sites) > 12 else "")
+    scores = asked.goal == "score"
     lines = [
-        f'Trains a model to predict "{study.target.column}" ({classes}).',
+        f"Scores a finished model, trained {aim}." if scores else f"Trains a model {aim}.",
         f"Reads these columns: {', '.join(study.features)}.",
-        f"Sites taking part: {others}.",
-        f"Trains for up to {rounds} rounds with the recipe {study.recipe}"
-        + "".join(f", {name} {value}" for name, value in stated.items())
-        + (", after trying several models on training rows." if recipes.searches(study) else "."),
-        f"Holds out {study.test_fraction:.0%} of the patients to test the model.",
-        "Masked: the aggregator sees only the sum of the sites' updates."
-        if masked
-        else "NOT masked: the aggregator sees this site's own model updates.",
-        "Sends column means and variances, model updates, histograms of risk, and this site's row "
-        "counts, calibration and test figures. No row leaves, and no code arrives.",
+        f"Sites that trained and signed it: {names}." if scores else f"Sites taking part: {names}.",
     ]
+    if asked.not_enrolled:
+        lines.append(f"Not enrolled yet: {', '.join(asked.not_enrolled)}. You will be asked again.")
+    if asked.fingerprint:
+        lines.append(
+            f"Their fingerprint is {asked.fingerprint}. Compare it with their operators, and not "
+            "through the coordinator: if one sees another, a site is forged."
+        )
+    lines.append(f"Holds out {study.test_fraction:.0%} of the patients to test the model.")
+    if scores:
+        lines.append(
+            "Sends this site's row counts, calibration and figures, which the aggregator can read. "
+            "No row leaves, and no code arrives."
+        )
+    else:
+        lines += _of_training(asked)
     if study.evaluation.subgroups:
         lines.append(f"Reports test figures by {', '.join(study.evaluation.subgroups)}.")
-    if study.evaluation.leave_one_site_out:
-        lines.append("Also trains one model without each site.")
     return lines
+
+
+def _of_training(asked: AskedStudy) -> Iterator[str]:
+    study = asked.study
+    stated = study.model_dump(mode="json")["training"]
+    yield (
+        f"Trains for up to {asked.rounds_asked} rounds with the recipe {study.recipe}"
+        + "".join(f", {name} {value}" for name, value in stated.items())
+        + (", after trying several models on training rows." if recipes.searches(study) else ".")
+    )
+    if asked.masked:
+        fewest = asked.fewest_contributors
+        yield f"Masked: the aggregator sees only sums over {fewest} sites or more."
+    else:
+        yield "NOT masked: the aggregator sees this site's own model updates."
+    yield (
+        "Sends column means and variances, model updates, histograms of risk, and this site's row "
+        "counts, calibration and test figures. No row leaves, and no code arrives."
+    )
+    if study.evaluation.leave_one_site_out:
+        yield "Also trains one model without each site."

@@ -6,12 +6,13 @@ from pathlib import Path
 import structlog
 
 from rarefed_node.control import limits, overlap
-from rarefed_node.control.approvals import ID_LENGTH
+from rarefed_node.control.approvals import approved_id
 from rarefed_node.control.store import Store
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
+from rarefed_node.verification.alarms import TamperingError
 from rarefed_shared.errors import ForbiddenError, RefusedError
 from rarefed_shared.study import Study
 
@@ -34,7 +35,7 @@ class Snapshots:
             cohort = Cohort.load(file, study, lambda text: log.warning("odd data", cause=text))
             trainer = Trainer.for_site(file)
         elif row["digest"] != study.digest():
-            raise ForbiddenError("the run's study has changed since it began.")
+            raise TamperingError("the run's study has changed since it began.")
         elif not self._path(row["snapshot"]).exists():
             raise ForbiddenError(
                 "the snapshot of the run's rows has been deleted. Start a new run."
@@ -53,7 +54,7 @@ class Snapshots:
             site.cohort.count_patients(rows) for rows in (site.split.training, site.split.test)
         ]
         coverage = overlap.Coverage(
-            site.cohort.fingerprint(), study.seed, study.test_fraction, *sizes
+            site.cohort.fingerprint, study.seed, study.test_fraction, *sizes
         )
         with self._store.transaction() as db:
             query = "SELECT allow_overlap FROM studies WHERE digest = ?"
@@ -86,9 +87,11 @@ class Snapshots:
             return
         old = Cohort.open(self._path(snapshot))
         if overlap.exposes(site.study, site.cohort, site.split, old_study, old, min_cell):
+            with self._store.transaction() as db:
+                request_id = approved_id(db, site.study.digest())
             raise RefusedError(
                 "overlap",
                 f"its rows differ from those of run {run_id} by fewer than {min_cell} "
                 "patients, whom the two results together would expose. Its operator can allow it "
-                f"with `rarefed node approve {site.study.digest()[:ID_LENGTH]} --allow-overlap`.",
+                f"with `rarefed node approve {request_id} --allow-overlap`.",
             )

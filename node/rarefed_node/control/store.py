@@ -41,6 +41,42 @@ _MIGRATIONS = (
     """
     ALTER TABLE runs ADD COLUMN engine TEXT NOT NULL DEFAULT 'fused';
     UPDATE runs SET engine = 'torch' WHERE device != 'cpu';
+    CREATE TABLE requests (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
+        digest TEXT NOT NULL REFERENCES studies (digest), first_seen TEXT NOT NULL,
+        goal TEXT NOT NULL, roster TEXT NOT NULL, fewest INTEGER NOT NULL, masked INTEGER NOT NULL,
+        run_id TEXT, rounds_asked INTEGER NOT NULL, rounds_approved INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX requests_by_study ON requests (digest);
+    INSERT INTO requests SELECT
+        number, substr(digest, 1, 16), digest, first_seen, 'train',
+        (SELECT json_group_object(value, '*') FROM json_each(roster)),
+        min(json_array_length(roster),
+            coalesce(json_extract(study, '$.federation.min_sites'), 1e9)),
+        masked, NULL, rounds_asked, rounds_approved * (masked OR approved_unmasked)
+        FROM studies;
+    ALTER TABLE studies DROP COLUMN first_seen;
+    ALTER TABLE studies DROP COLUMN roster;
+    ALTER TABLE studies DROP COLUMN masked;
+    ALTER TABLE studies DROP COLUMN rounds_asked;
+    ALTER TABLE studies DROP COLUMN rounds_approved;
+    ALTER TABLE studies DROP COLUMN approved_unmasked;
+    DROP TABLE channels;
+    DROP TABLE offers;
+    CREATE TABLE channels (
+        run_id TEXT PRIMARY KEY, secret BLOB NOT NULL, next_slot INTEGER NOT NULL
+    ) WITHOUT ROWID;
+    CREATE TABLE offers (
+        run_id TEXT NOT NULL, slot INTEGER NOT NULL, circle BLOB NOT NULL, public_key BLOB NOT NULL,
+        secrets BLOB NOT NULL, offer BLOB NOT NULL,
+        used_for BLOB, terms BLOB, inputs BLOB, contributors BLOB, PRIMARY KEY (run_id, slot)
+    ) WITHOUT ROWID;
+    CREATE TABLE run_keys (run_id TEXT PRIMARY KEY, key BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE attempts (
+        run_id TEXT, position TEXT, derived BLOB, adopted BLOB, members BLOB,
+        PRIMARY KEY (run_id, position, derived, members)
+    ) WITHOUT ROWID;
+    CREATE TABLE alarms (run_id TEXT PRIMARY KEY, at TEXT NOT NULL, cause TEXT NOT NULL);
     """,
 )
 

@@ -123,6 +123,7 @@ class Cohort:
             "out_of_range": self.out_of_range,
         }
 
+    @cached_property
     def fingerprint(self) -> str:
         """The same for the same rows in any order."""
         rows = self.contents if self.patients is None else mix(self.contents + self.patients)

@@ -52,6 +52,10 @@ class Identity(Invitation):
     def private_key(self) -> ec.EllipticCurvePrivateKey:
         return keys.load_key(self.key)
 
+    @cached_property
+    def public_key(self) -> str:
+        return keys.to_text(self.private_key.public_key())
+
     @property
     def renew_at(self) -> datetime:
         """Early, so that a node can be off for most of its certificate's life."""

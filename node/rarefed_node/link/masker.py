@@ -1,258 +1,191 @@
 """A site's side of double masking (Bonawitz et al., 2017).
 
 Invariants, which hold across restarts because each is stored before its message leaves:
-- An offer masks one input. Asked again for the same, the node sends the same bytes.
-- An offer's shares are opened for one set of contributors, so no site's two secrets both get out.
-- A training step's inputs are unmasked for one set of contributors, in whatever run.
+- A site makes one offer for a slot, and masks only with its neighbours' offers for that slot.
+- An offer masks one vector. Asked again for the same, the node sends the same bytes.
+- Pair masks cancel only between sites that were sent the same brief.
+- In a slot, a site stands by one list of contributors. It gives a share of a mask key only for a
+  list that enough sites have signed, so at most one list with a dropout is ever opened.
+- A round's inputs are unmasked for one set of contributors, in whatever run.
 """
 
 import hashlib
-import json
 import secrets
 import sqlite3
-from collections.abc import Mapping
-from functools import lru_cache
-
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature, InvalidTag
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from rarefed_node.link.identity import Identity
+from rarefed_node.link.run_key import Channels, RedoError, RunKey, lost_keys
+from rarefed_node.link.signing import digest, sign, verifies
+from rarefed_node.verification.alarms import TamperingError
 from rarefed_proto.v1 import federation_pb2
 from rarefed_proto.v1 import masking_pb2 as pb
-from rarefed_shared.arrays import Fixed
-from rarefed_shared.errors import ForbiddenError
+from rarefed_shared.arrays import Fixed, Tensors
+from rarefed_shared.errors import RefusedError
 from rarefed_shared.plan.messages import Brief
-from rarefed_shared.steps.train import Train
-from rarefed_shared.wire import keys, masks
+from rarefed_shared.wire import masks
 from rarefed_shared.wire.masks import SECRET_BYTES, SHARE_BYTES
 
-_ECDSA = ec.ECDSA(hashes.SHA256())
-_NONCE_BYTES = 12
 _KEPT_OFFERS = 3  # one awaiting its unmasking, one in use, and one made ahead
-
-Peers = Mapping[str, pb.Peer]
-
-
-class RedoError(ForbiddenError):
-    """A refusal that the aggregator can cure by repeating the step."""
-
-    def __init__(self, remedy: federation_pb2.Remedy.ValueType, reason: str) -> None:
-        super().__init__(reason)
-        self.remedy = remedy
-
-
-def _lost_keys() -> RedoError:
-    return RedoError(federation_pb2.REMEDY_NEW_KEYS, "it does not hold the step's masking keys")
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.sha256(json.dumps(parts, default=bytes.hex).encode()).digest()
-
-
-@lru_cache(maxsize=1024)
-def _identity_key(authority: str, site: str, certificate: str) -> ec.EllipticCurvePublicKey:
-    shown = keys.load_certificate(certificate)
-    shown.verify_directly_issued_by(keys.load_certificate(authority))
-    key = shown.public_key()
-    if (keys.purpose_of(shown), keys.site_of(shown)) != (keys.SITE, site):
-        raise InvalidSignature
-    assert isinstance(key, ec.EllipticCurvePublicKey)
-    return key
-
-
-def _verify(
-    authority: str, site: str, channel: pb.Channel, signature: bytes, signed: bytes
-) -> None:
-    try:
-        _identity_key(authority, site, channel.certificate).verify(signature, signed, _ECDSA)
-    except (InvalidSignature, ValueError, TypeError, IndexError, x509.InvalidVersion):
-        raise ForbiddenError(f"the masking key of {site} is not signed by that site.") from None
 
 
 class Masker:
     """For one task, inside the transaction that also writes its ledger entry."""
 
     def __init__(
-        self, db: sqlite3.Connection, identity: Identity, brief: Brief, peers: Peers
+        self,
+        db: sqlite3.Connection,
+        identity: Identity,
+        brief: Brief,
+        task: federation_pb2.Task,
+        key: RunKey,
     ) -> None:
-        self._db, self._identity, self._brief, self._peers = db, identity, brief, peers
+        self._db, self._identity, self._brief, self._key = db, identity, brief, key
+        self._request, self._peers, self._slot = task.masking, task.masking.peers, task.masking.slot
         self._site, self._run = identity.site, brief.run_id
-        self._circle = masks.circles(brief.members)[identity.site]
-        if len(brief.members) < masks.quorum(len(brief.plan.roster)):
-            raise ForbiddenError("too few of the run's sites are in the step to hide its terms.")
-
-    def channel(self) -> pb.Channel:
-        row = self._db.execute("SELECT * FROM channels WHERE run_id = ?", (self._run,)).fetchone()
-        if row:
-            return pb.Channel.FromString(row["channel"])
-        secret = secrets.token_bytes(32)
-        public = masks.private_key(secret).public_key().public_bytes_raw()
-        signature = self._sign(_digest("channel", self._run, public))
-        channel = pb.Channel(
-            public_key=public, signature=signature, certificate=self._identity.certificate
-        )
-        row = (self._run, secret, channel.SerializeToString())
-        self._db.execute("INSERT INTO channels VALUES (?, ?, ?)", row)
-        return channel
-
-    def _sign(self, content: bytes) -> bytes:
-        return self._identity.private_key.sign(content, _ECDSA)
-
-    def _ciphers(self) -> dict[str, AESGCM]:
-        """For what passes between this site and each of its circle."""
+        self._binding = masks.binding(task.brief)
+        self._ring = masks.Ring(brief.members, key.id)
+        self._circle = self._ring.circles[identity.site]
+        self._channels = Channels(db, identity, brief)
         if set(self._peers) != set(self._circle):
-            raise ForbiddenError("the step's masking keys are not those of its neighbours.")
-        row = self._db.execute("SELECT * FROM channels WHERE run_id = ?", (self._run,)).fetchone()
-        if not row or pb.Channel.FromString(row["channel"]) != self._peers[self._site].channel:
-            raise _lost_keys()
-        ciphers = {}
-        for site in self._circle:
-            channel = self._peers[site].channel
-            ciphers[site] = _cipher(
-                self._identity.authority,
-                self._run,
-                site,
-                channel.SerializeToString(),
-                row["secret"],
-            )
-        return ciphers
+            raise TamperingError("the step's masking keys are not those of its neighbours.")
+        if self._peers[self._site].channel.public_key != self._channels.public_key:
+            raise lost_keys()
 
-    def offer(self) -> pb.Offer:
-        """The offer for this circle that has not masked anything yet, made now if need be."""
-        ciphers, members = self._ciphers(), self._brief.members
-        circle = _digest(members, [self._peers[site].channel.public_key for site in self._circle])
-        query = "SELECT offer FROM offers WHERE run_id = ? AND circle = ? AND used_for IS NULL"
-        if row := self._db.execute(query, (self._run, circle)).fetchone():
+    def _offered(self, site: str, slot: int, public_key: bytes) -> bytes:
+        """What a site signs of its offer."""
+        channel = self._peers[site].channel.public_key
+        return digest(
+            "offer", self._run, self._key.id, slot, self._brief.members, channel, public_key
+        )
+
+    def offer(self, slot: int) -> pb.Offer:
+        channels = [self._peers[site].channel.public_key for site in self._circle]
+        circle = digest(self._key.id, self._brief.members, channels)
+        query = "SELECT offer FROM offers WHERE run_id = ? AND slot = ? AND circle = ?"
+        if row := self._db.execute(query, (self._run, min(slot, 2**62), circle)).fetchone():
             return pb.Offer.FromString(row["offer"])
 
+        self._channels.take_slot(slot)
         pair, own = secrets.token_bytes(SECRET_BYTES), secrets.token_bytes(SECRET_BYTES)
         public = masks.private_key(pair).public_key().public_bytes_raw()
-        signature = self._sign(_digest("offer", self._run, members, public))
+        signature = sign(self._identity, self._offered(self._site, slot, public))
         offer = pb.Offer(public_key=public, signature=signature)
         of_pair, of_own = (masks.split(secret, self._circle) for secret in (pair, own))
         for holder in self._circle:
-            nonce, label = secrets.token_bytes(_NONCE_BYTES), _digest(self._site, holder, public)
-            offer.shares[holder] = nonce + ciphers[holder].encrypt(
-                nonce, of_pair[holder] + of_own[holder], label
+            label = digest(self._site, holder, slot, public)
+            offer.shares[holder] = self._channels.seal(
+                holder, self._peers[holder].channel, of_pair[holder] + of_own[holder], label
             )
         self._db.execute(
-            "INSERT INTO offers (run_id, circle, public_key, secrets, offer) "
-            "VALUES (?, ?, ?, ?, ?)",
-            (self._run, circle, public, pair + own, offer.SerializeToString()),
+            "INSERT INTO offers (run_id, slot, circle, public_key, secrets, offer) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (self._run, slot, circle, public, pair + own, offer.SerializeToString()),
         )
         self._db.execute(
-            "DELETE FROM offers WHERE run_id = :run AND number NOT IN "
-            "(SELECT number FROM offers WHERE run_id = :run ORDER BY number DESC LIMIT :kept)",
+            "DELETE FROM offers WHERE run_id = :run AND slot NOT IN "
+            "(SELECT slot FROM offers WHERE run_id = :run ORDER BY slot DESC LIMIT :kept)",
             {"run": self._run, "kept": _KEPT_OFFERS},
         )
         return offer
 
     def _own_offer(self) -> sqlite3.Row:
-        public = self._peers[self._site].offer.public_key if self._site in self._peers else b""
-        query = "SELECT * FROM offers WHERE run_id = ? AND public_key = ?"
-        row: sqlite3.Row | None = self._db.execute(query, (self._run, public)).fetchone()
+        query = "SELECT * FROM offers WHERE run_id = ? AND slot = ? AND public_key = ?"
+        wanted = (self._run, min(self._slot, 2**62), self._peers[self._site].offer.public_key)
+        row: sqlite3.Row | None = self._db.execute(query, wanted).fetchone()
         if row is None:
-            raise _lost_keys()
+            raise lost_keys()
         return row
 
-    def _use(self, brief_json: str) -> bytes:
-        return _digest(brief_json, [self._peers[site].offer.public_key for site in self._circle])
+    def _update_offer(self, **fields: bytes | None) -> None:
+        changes = ", ".join(f"{name} = :{name}" for name in fields)
+        update = f"UPDATE offers SET {changes} WHERE run_id = :run AND slot = :slot"
+        self._db.execute(update, {**fields, "run": self._run, "slot": self._slot})
 
-    def mask(self, terms: Fixed, brief_json: str, weights: bytes) -> Fixed:
-        """`weights` is a digest of the models that the task brought."""
-        self._ciphers()
-        row, use, inputs = self._own_offer(), self._use(brief_json), self._inputs(weights)
-        if row["used_for"] is not None and (row["used_for"], row["inputs"]) != (use, inputs):
-            raise _lost_keys()
-        update = "UPDATE offers SET used_for = ?, inputs = ? WHERE number = ?"
-        self._db.execute(update, (use, inputs, row["number"]))
-        masked, key = terms.copy(), masks.private_key(row["secrets"][:SECRET_BYTES])
-        masks.add_self_mask(masked, row["secrets"][SECRET_BYTES:], 1)
+    def _use(self) -> bytes:
+        return digest(self._binding, [self._peers[site].offer.public_key for site in self._circle])
+
+    def mask(self, terms: Fixed, tensors: Tensors) -> None:
+        """In place. `tensors` are the run's."""
+        row, use, content = self._own_offer(), self._use(), hashlib.sha256(terms.data).digest()
+        if row["used_for"] is not None and (row["used_for"], row["terms"]) != (use, content):
+            raise lost_keys()
+        self._update_offer(used_for=use, terms=content, inputs=self._inputs(tensors))
+        key = masks.private_key(row["secrets"][:SECRET_BYTES])
+        masks.add_self_mask(terms, row["secrets"][SECRET_BYTES:], 1)
         for site in self._circle:
             if site != self._site:
                 offer = self._peers[site].offer
-                signed = _digest("offer", self._run, self._brief.members, offer.public_key)
-                _verify(
-                    self._identity.authority,
-                    site,
-                    self._peers[site].channel,
-                    offer.signature,
-                    signed,
-                )
-                masks.add_pair_mask(masked, key, self._site, site, offer.public_key)
-        return masked
+                signed = self._offered(site, self._slot, offer.public_key)
+                if not verifies(self._brief.keys[site], offer.signature, signed):
+                    raise TamperingError(f"the masking key of {site} is not signed by that site.")
+                masks.add_pair_mask(terms, key, self._site, site, offer.public_key, self._binding)
 
-    def _inputs(self, weights: bytes) -> bytes:
-        """All that a step's terms follow from. The run's id and the study's name do not count."""
-        brief, study = self._brief, self._brief.plan.study
-        jobs = [
-            job.model_dump(exclude={"settings": {"rounds"}})
-            for job in getattr(brief.step, "jobs", ())
-        ]
-        scaling = [(one.fill, one.offset, one.spread) for one in brief.plan.findings.scaling or ()]
+    def _inputs(self, tensors: Tensors) -> bytes | None:
+        """All that a round's terms follow from. The run's id and the study's name do not count.
+        Stored digests of this are compared with new ones, so it must not change."""
+        brief, plan, study = self._brief, self._brief.plan, self._brief.plan.study
+        if (draws := brief.step.masking().draws) is None:
+            return None
+        weights = hashlib.sha256()
+        for name in sorted(brief.step.tensors(plan)):
+            weights.update(tensors[name].data)
+        scaling = [(one.fill, one.offset, one.spread) for one in plan.findings.scaling or ()]
         rows = (study.seed, study.test_fraction, list(study.features), study.target.column)
-        position = (brief.step.kind, getattr(brief.step, "round", 0), brief.members, brief.salt)
-        return _digest(rows, position, jobs, scaling, weights)
+        position = (brief.step.kind, draws.round, brief.members, brief.salt)
+        return digest(rows, position, draws.jobs, scaling, weights.digest())
 
-    def shares(self, contributors: list[str], brief_json: str) -> dict[str, bytes]:
-        brief, ciphers, row = self._brief, self._ciphers(), self._own_offer()
-        if row["used_for"] != self._use(brief_json):
-            raise _lost_keys()
-        present = set(contributors)
+    def _stand_by_contributors(self) -> bytes:
+        """Commits this slot to the request's list. Returns what sites sign of that list."""
+        brief, row, listed = self._brief, self._own_offer(), tuple(self._request.contributors)
+        if row["used_for"] != self._use():
+            raise lost_keys()
+        present = set(listed)
         if not (
             self._site in present
-            and present <= set(brief.members)
-            and len(present) >= masks.quorum(len(brief.plan.roster))
-            and all(len(present - {site}) >= 2 for site in brief.step.sitting_out())
-            and masks.connected(brief.members, present)
+            and listed == tuple(site for site in brief.members if site in present)
+            and len(present) >= brief.plan.fewest
+            and self._ring.connects(present)
         ):
-            raise ForbiddenError(
+            raise TamperingError(
                 "too few sites contributed for their sum to hide this site's terms."
             )
-        chosen = _digest(sorted(present))
-        before = [row["contributors"] or chosen]
-        if isinstance(brief.step, Train):
+        if any(len(present - {site}) < 2 for site in brief.step.masking().sitting_out):
+            raise RefusedError("policy", "a model without one site would be this site's alone.")
+        chosen = digest(listed)
+        if row["contributors"] not in (None, chosen):
+            raise TamperingError("it was told two different lists of contributors to one sum.")
+        if row["inputs"]:
             self._db.execute(
                 "INSERT OR IGNORE INTO unmasked VALUES (?, ?)", (row["inputs"], chosen)
             )
             query = "SELECT contributors FROM unmasked WHERE inputs = ?"
-            before += self._db.execute(query, (row["inputs"],)).fetchone()
-        if set(before) != {chosen}:
-            reason = "it has already unmasked this step for another set of sites"
-            raise RedoError(federation_pb2.REMEDY_NEW_RANDOMNESS, reason)
-        update = "UPDATE offers SET contributors = ? WHERE number = ?"
-        self._db.execute(update, (chosen, row["number"]))
+            if self._db.execute(query, (row["inputs"],)).fetchone()[0] != chosen:
+                raise RedoError(
+                    federation_pb2.REMEDY_NEW_RANDOMNESS,
+                    "it has already unmasked this step for another set of sites",
+                    self._key.salt_token(brief.plan, brief.salt + 1),
+                )
+        self._update_offer(contributors=chosen)
+        return digest("contributors", self._key.id, self._slot, self._binding, chosen)
 
+    def confirm(self) -> bytes:
+        return sign(self._identity, self._stand_by_contributors())
+
+    def shares(self) -> dict[str, bytes]:
+        signed, present = self._stand_by_contributors(), set(self._request.contributors)
+        if len(present) < len(self._brief.members):
+            confirmations = self._request.confirmations
+            signers = (
+                verifies(self._brief.keys[site], confirmations[site], signed)
+                for site in present.intersection(confirmations)
+            )
+            if sum(signers) < self._brief.plan.fewest:
+                raise TamperingError("too few sites have signed the list of contributors.")
         shares = {}
         for owner in self._circle:
-            offer = self._peers[owner].offer
-            sealed = offer.shares.get(self._site, b"")
-            label = _digest(owner, self._site, offer.public_key)
-            try:
-                both = ciphers[owner].decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label)
-            except (InvalidTag, ValueError):
-                raise _lost_keys() from None
+            peer = self._peers[owner]
+            label = digest(owner, self._site, self._slot, peer.offer.public_key)
+            sealed = peer.offer.shares.get(self._site, b"")
+            both = self._channels.unseal(owner, peer.channel, sealed, label)
             shares[owner] = both[SHARE_BYTES:] if owner in present else both[:SHARE_BYTES]
         return shares
-
-
-@lru_cache(maxsize=4096)
-def _cipher(authority: str, run_id: str, site: str, content: bytes, secret: bytes) -> AESGCM:
-    """A peer's channel is checked, and a key agreed with it, once in a run."""
-    channel = pb.Channel.FromString(content)
-    _verify(
-        authority, site, channel, channel.signature, _digest("channel", run_id, channel.public_key)
-    )
-    return AESGCM(masks.agree(masks.private_key(secret), channel.public_key, b"shares"))
-
-
-def forget(db: sqlite3.Connection, keeping: set[str]) -> None:
-    """Erases the secrets of every run but these."""
-    for (run_id,) in db.execute("SELECT run_id FROM channels").fetchall():
-        if run_id not in keeping:
-            for table in ("channels", "offers"):
-                db.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
-            _cipher.cache_clear()

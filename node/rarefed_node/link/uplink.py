@@ -26,6 +26,7 @@ log = structlog.get_logger()
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _REFUSED_PAUSE = 30.0  # when the aggregator answered, and said no
+_MAX_TASK_BYTES = 5 * sums.MAX_BYTES  # a sum, and a run's tensors with a strategy's memory, twice
 _REFUSALS = (
     grpc.StatusCode.PERMISSION_DENIED,
     grpc.StatusCode.FAILED_PRECONDITION,
@@ -141,7 +142,7 @@ class Uplink:
         sender = asyncio.create_task(send())
         try:
             async with asyncio.timeout(KEEPALIVE_SECONDS) as greeting:
-                async for head, tensors in frames.messages(call, lambda _: sums.MAX_BYTES):
+                async for head, tensors in frames.messages(call, lambda _: _MAX_TASK_BYTES):
                     if isinstance(tensors, InputError):
                         raise tensors
                     match head.WhichOneof("subject"):

@@ -42,6 +42,11 @@ function card(asked) {
 function studiesPage() {
   const link = (status) => [
     h("h1", null, status.site ?? "Not enrolled yet", " ", badge(status.paused ? "paused" : status.connected ? "online" : "offline")),
+    status.alarms.map((one) =>
+      h("p", { class: "alert", role: "alert" },
+        h("strong", null, "Alarm. "),
+        `The aggregator sent a false task in run ${one.run_id} (${time(one.at)}): ${one.cause} `,
+        "This node did not answer it, and does no more for that run. Tell the other hospitals.")),
     h("p", { class: "note" }, `Link: ${status.link}`),
     form([], status.paused ? "Resume" : "Pause all work", () => post(status.paused ? "resume" : "pause").then(refresh)),
   ];

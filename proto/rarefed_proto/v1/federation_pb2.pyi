@@ -30,17 +30,17 @@ class _DTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DType.ValueType
     DESCRIPTOR: _descriptor.EnumDescriptor
     D_TYPE_UNSPECIFIED: _DType.ValueType  # 0
     D_TYPE_FLOAT32: _DType.ValueType  # 1
-    """Model weights, sent down to sites."""
+    """Model weights, sent down to a site that lacks them."""
     D_TYPE_INT64: _DType.ValueType  # 2
-    """Fixed-point terms of a sum, sent up to the aggregator."""
+    """Fixed-point terms, sent up to the aggregator, and their sum, sent down."""
 
 class DType(_DType, metaclass=_DTypeEnumTypeWrapper): ...
 
 D_TYPE_UNSPECIFIED: DType.ValueType  # 0
 D_TYPE_FLOAT32: DType.ValueType  # 1
-"""Model weights, sent down to sites."""
+"""Model weights, sent down to a site that lacks them."""
 D_TYPE_INT64: DType.ValueType  # 2
-"""Fixed-point terms of a sum, sent up to the aggregator."""
+"""Fixed-point terms, sent up to the aggregator, and their sum, sent down."""
 Global___DType: _TypeAlias = DType  # noqa: Y015
 
 class _Remedy:
@@ -55,6 +55,8 @@ class _RemedyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Remedy.ValueTy
     """The node no longer holds the keys that the task names: exchange new ones and repeat the step."""
     REMEDY_NEW_RANDOMNESS: _Remedy.ValueType  # 2
     """The node has unmasked these inputs for another set of sites: train again with other randomness."""
+    REMEDY_SEND_STATE: _Remedy.ValueType  # 3
+    """The node does not hold the state that the last sum was made in: send the task again with it."""
 
 class Remedy(_Remedy, metaclass=_RemedyEnumTypeWrapper):
     """What would let a site go on after its refusal."""
@@ -65,6 +67,8 @@ REMEDY_NEW_KEYS: Remedy.ValueType  # 1
 """The node no longer holds the keys that the task names: exchange new ones and repeat the step."""
 REMEDY_NEW_RANDOMNESS: Remedy.ValueType  # 2
 """The node has unmasked these inputs for another set of sites: train again with other randomness."""
+REMEDY_SEND_STATE: Remedy.ValueType  # 3
+"""The node does not hold the state that the last sum was made in: send the task again with it."""
 Global___Remedy: _TypeAlias = Remedy  # noqa: Y015
 
 @_typing.final
@@ -365,24 +369,25 @@ Global___Ticket: _TypeAlias = Ticket  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
-    """One step of a run. Its tensors are the weights of the models that the step names. A repeated
-    task gets the same answer.
-    """
+    """One step of a run. A repeated task gets the same answer. Its tensors are those of its proof."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: _builtins.int
     BRIEF_FIELD_NUMBER: _builtins.int
     MASKING_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
     """JSON of rarefed_shared.plan.messages.Brief: the study, the roster and the typed step. It is
-    data that the node validates, never code.
+    data, never code, and the node acts on it only if it arrives at the same step itself.
     """
+    proof: _builtins.str
+    """JSON of rarefed_shared.plan.proof.Proof, with the step's work, in all but a run's first step."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     @_builtins.property
     def masking(self) -> _masking_pb2.MaskingRequest:
-        """Set when the step's sum is masked. Only PHASE_INPUT asks for the step's work."""
+        """Only PHASE_INPUT and PHASE_UNSPECIFIED ask for the step's work."""
 
     def __init__(
         self,
@@ -390,10 +395,11 @@ class Task(_message.Message):
         ticket: Global___Ticket | None = ...,
         brief: _builtins.str = ...,
         masking: _masking_pb2.MaskingRequest | None = ...,
+        proof: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["masking", b"masking", "ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "masking", b"masking", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "masking", b"masking", "proof", b"proof", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -422,15 +428,23 @@ Global___Withdrawal: _TypeAlias = Withdrawal  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
-    """A site's part of a step. Its one tensor, "terms", is the vector that the aggregator adds up."""
+    """A site's part of a step. Its one tensor, "terms", is the vector that the aggregator adds up,
+    and ends in its tag.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     MASKING_FIELD_NUMBER: _builtins.int
+    STAMP_FIELD_NUMBER: _builtins.int
+    ENDORSEMENT_FIELD_NUMBER: _builtins.int
     report: _builtins.str
     """JSON of rarefed_shared.plan.messages.Report: what the site's gate lets it publish."""
+    stamp: _builtins.bytes
+    """The pledge of the site's rows, then the nonce of its tag's pad."""
+    endorsement: _builtins.bytes
+    """In a run's last step: the site's signature of the finished model."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     @_builtins.property
@@ -441,10 +455,12 @@ class Answer(_message.Message):
         ticket: Global___Ticket | None = ...,
         report: _builtins.str = ...,
         masking: _masking_pb2.MaskingReply | None = ...,
+        stamp: _builtins.bytes = ...,
+        endorsement: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["masking", b"masking", "ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["masking", b"masking", "report", b"report", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["endorsement", b"endorsement", "masking", b"masking", "report", b"report", "stamp", b"stamp", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -460,11 +476,14 @@ class Refusal(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
+    SALT_TOKEN_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Holds no patient value."""
     remedy: Global___Remedy.ValueType
     code: _builtins.str
     """One of rarefed_shared.notices.FailureCode."""
+    salt_token: _builtins.bytes
+    """With REMEDY_NEW_RANDOMNESS: what shows the other sites that one of them has asked for it."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     def __init__(
@@ -474,10 +493,11 @@ class Refusal(_message.Message):
         reason: _builtins.str = ...,
         remedy: Global___Remedy.ValueType = ...,
         code: _builtins.str = ...,
+        salt_token: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "reason", b"reason", "remedy", b"remedy", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "reason", b"reason", "remedy", b"remedy", "salt_token", b"salt_token", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1erarefed_proto/v1/masking.proto\x12\x10rarefed_proto.v1\"E\n\x07\x43hannel\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\t\"\x92\x01\n\x05Offer\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x33\n\x06shares\x18\x03 \x03(\x0b\x32#.rarefed_proto.v1.Offer.SharesEntry\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"Z\n\x04Peer\x12*\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x19.rarefed_proto.v1.Channel\x12&\n\x05offer\x18\x02 \x01(\x0b\x32\x17.rarefed_proto.v1.Offer\"\xd0\x01\n\x0eMaskingRequest\x12&\n\x05phase\x18\x01 \x01(\x0e\x32\x17.rarefed_proto.v1.Phase\x12:\n\x05peers\x18\x02 \x03(\x0b\x32+.rarefed_proto.v1.MaskingRequest.PeersEntry\x12\x14\n\x0c\x63ontributors\x18\x03 \x03(\t\x1a\x44\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.rarefed_proto.v1.Peer:\x02\x38\x01\"\xcd\x01\n\x0cMaskingReply\x12*\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x19.rarefed_proto.v1.Channel\x12&\n\x05offer\x18\x02 \x01(\x0b\x32\x17.rarefed_proto.v1.Offer\x12:\n\x06shares\x18\x03 \x03(\x0b\x32*.rarefed_proto.v1.MaskingReply.SharesEntry\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01*e\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_CHANNEL\x10\x01\x12\x0f\n\x0bPHASE_OFFER\x10\x02\x12\x0f\n\x0bPHASE_INPUT\x10\x03\x12\x10\n\x0cPHASE_UNMASK\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1erarefed_proto/v1/masking.proto\x12\x10rarefed_proto.v1\"6\n\x07\x43hannel\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0cJ\x04\x08\x03\x10\x04\"\x92\x01\n\x05Offer\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x33\n\x06shares\x18\x03 \x03(\x0b\x32#.rarefed_proto.v1.Offer.SharesEntry\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"Z\n\x04Peer\x12*\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x19.rarefed_proto.v1.Channel\x12&\n\x05offer\x18\x02 \x01(\x0b\x32\x17.rarefed_proto.v1.Offer\"V\n\x08\x44\x65\x61ltKey\x12\x0e\n\x06\x64\x65\x61ler\x18\x01 \x01(\t\x12*\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x19.rarefed_proto.v1.Channel\x12\x0e\n\x06sealed\x18\x03 \x01(\x0c\"\x9b\x03\n\x0eMaskingRequest\x12&\n\x05phase\x18\x01 \x01(\x0e\x32\x17.rarefed_proto.v1.Phase\x12:\n\x05peers\x18\x02 \x03(\x0b\x32+.rarefed_proto.v1.MaskingRequest.PeersEntry\x12\x14\n\x0c\x63ontributors\x18\x03 \x03(\t\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12)\n\x05\x64\x65\x61lt\x18\x05 \x01(\x0b\x32\x1a.rarefed_proto.v1.DealtKey\x12\x0c\n\x04slot\x18\x06 \x01(\x04\x12J\n\rconfirmations\x18\x07 \x03(\x0b\x32\x33.rarefed_proto.v1.MaskingRequest.ConfirmationsEntry\x1a\x44\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.rarefed_proto.v1.Peer:\x02\x38\x01\x1a\x34\n\x12\x43onfirmationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xee\x02\n\x0cMaskingReply\x12*\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x19.rarefed_proto.v1.Channel\x12&\n\x05offer\x18\x02 \x01(\x0b\x32\x17.rarefed_proto.v1.Offer\x12:\n\x06shares\x18\x03 \x03(\x0b\x32*.rarefed_proto.v1.MaskingReply.SharesEntry\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12\x11\n\tnext_slot\x18\x05 \x01(\x04\x12\x38\n\x05\x64\x65\x61lt\x18\x06 \x03(\x0b\x32).rarefed_proto.v1.MaskingReply.DealtEntry\x12\x14\n\x0c\x63onfirmation\x18\x07 \x01(\x0c\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a,\n\nDealtEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01*\x88\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_CHANNEL\x10\x01\x12\x0f\n\x0bPHASE_OFFER\x10\x02\x12\x0f\n\x0bPHASE_INPUT\x10\x03\x12\x10\n\x0cPHASE_UNMASK\x10\x04\x12\x0e\n\nPHASE_DEAL\x10\x05\x12\x11\n\rPHASE_CONFIRM\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,24 +35,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OFFER_SHARESENTRY']._serialized_options = b'8\001'
   _globals['_MASKINGREQUEST_PEERSENTRY']._loaded_options = None
   _globals['_MASKINGREQUEST_PEERSENTRY']._serialized_options = b'8\001'
+  _globals['_MASKINGREQUEST_CONFIRMATIONSENTRY']._loaded_options = None
+  _globals['_MASKINGREQUEST_CONFIRMATIONSENTRY']._serialized_options = b'8\001'
   _globals['_MASKINGREPLY_SHARESENTRY']._loaded_options = None
   _globals['_MASKINGREPLY_SHARESENTRY']._serialized_options = b'8\001'
-  _globals['_PHASE']._serialized_start=783
-  _globals['_PHASE']._serialized_end=884
+  _globals['_MASKINGREPLY_DEALTENTRY']._loaded_options = None
+  _globals['_MASKINGREPLY_DEALTENTRY']._serialized_options = b'8\001'
+  _globals['_PHASE']._serialized_start=1221
+  _globals['_PHASE']._serialized_end=1357
   _globals['_CHANNEL']._serialized_start=52
-  _globals['_CHANNEL']._serialized_end=121
-  _globals['_OFFER']._serialized_start=124
-  _globals['_OFFER']._serialized_end=270
-  _globals['_OFFER_SHARESENTRY']._serialized_start=225
-  _globals['_OFFER_SHARESENTRY']._serialized_end=270
-  _globals['_PEER']._serialized_start=272
-  _globals['_PEER']._serialized_end=362
-  _globals['_MASKINGREQUEST']._serialized_start=365
-  _globals['_MASKINGREQUEST']._serialized_end=573
-  _globals['_MASKINGREQUEST_PEERSENTRY']._serialized_start=505
-  _globals['_MASKINGREQUEST_PEERSENTRY']._serialized_end=573
-  _globals['_MASKINGREPLY']._serialized_start=576
-  _globals['_MASKINGREPLY']._serialized_end=781
-  _globals['_MASKINGREPLY_SHARESENTRY']._serialized_start=225
-  _globals['_MASKINGREPLY_SHARESENTRY']._serialized_end=270
+  _globals['_CHANNEL']._serialized_end=106
+  _globals['_OFFER']._serialized_start=109
+  _globals['_OFFER']._serialized_end=255
+  _globals['_OFFER_SHARESENTRY']._serialized_start=210
+  _globals['_OFFER_SHARESENTRY']._serialized_end=255
+  _globals['_PEER']._serialized_start=257
+  _globals['_PEER']._serialized_end=347
+  _globals['_DEALTKEY']._serialized_start=349
+  _globals['_DEALTKEY']._serialized_end=435
+  _globals['_MASKINGREQUEST']._serialized_start=438
+  _globals['_MASKINGREQUEST']._serialized_end=849
+  _globals['_MASKINGREQUEST_PEERSENTRY']._serialized_start=727
+  _globals['_MASKINGREQUEST_PEERSENTRY']._serialized_end=795
+  _globals['_MASKINGREQUEST_CONFIRMATIONSENTRY']._serialized_start=797
+  _globals['_MASKINGREQUEST_CONFIRMATIONSENTRY']._serialized_end=849
+  _globals['_MASKINGREPLY']._serialized_start=852
+  _globals['_MASKINGREPLY']._serialized_end=1218
+  _globals['_MASKINGREPLY_SHARESENTRY']._serialized_start=210
+  _globals['_MASKINGREPLY_SHARESENTRY']._serialized_end=255
+  _globals['_MASKINGREPLY_DEALTENTRY']._serialized_start=1174
+  _globals['_MASKINGREPLY_DEALTENTRY']._serialized_end=1218
 # @@protoc_insertion_point(module_scope)

@@ -1,7 +1,8 @@
 """Choosing among candidates by their loss on held-out folds.
 
 The loss is taken after recalibration, since that is how the model will be used: each site fits
-its own intercepts at every slope of a fixed grid, and the sum over sites picks the slope.
+its own intercepts at every slope of a fixed grid, and the sum over sites picks the slope. Every
+node must reach the same winner, so this uses only arithmetic that all processors round alike.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from rarefed_shared.arrays import Doubles
 from rarefed_shared.results import Trial
 from rarefed_shared.training import Settings
 
-SLOPES = 2.0 ** np.arange(-3, 3.5, 0.5)
+SLOPES = np.sqrt(np.ldexp(1.0, np.arange(-6, 7)))  # half-octaves from 1/8 to 8
 
 
 def trial(candidate: int, settings: Settings, rounds: int, losses: Doubles) -> Trial:
@@ -20,9 +21,11 @@ def trial(candidate: int, settings: Settings, rounds: int, losses: Doubles) -> T
     best = int(losses.argmin())
     loss, slope = losses[best], SLOPES[best]
     if 0 < best < len(SLOPES) - 1:
-        a, b, c = np.polyfit(SLOPES[best - 1 : best + 2], losses[best - 1 : best + 2], 2)
-        if a > 1e-12:
-            slope, loss = -b / (2 * a), c - b * b / (4 * a)
+        (x0, x1, x2), (y0, y1, y2) = SLOPES[best - 1 : best + 2], losses[best - 1 : best + 2]
+        left, right = (y1 - y0) / (x1 - x0), (y2 - y1) / (x2 - x1)
+        if (bend := (right - left) / (x2 - x0)) > 1e-12:
+            slope = (x0 + x1 - left / bend) / 2
+            loss = y0 + (slope - x0) * (left + bend * (slope - x1))
     return Trial(
         candidate=candidate,
         hidden=settings.hidden,

@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
-from rarefed_shared.arrays import Doubles, Floats, Tensors
+from rarefed_shared.arrays import Doubles, Floats
 from rarefed_shared.documents import Document, describe
 from rarefed_shared.errors import InputError
 from rarefed_shared.model import inputs
@@ -57,13 +57,6 @@ class Card(Document):
     @cached_property
     def predictor(self) -> Predictor:
         return Network(self.widths)
-
-
-def digest_all(tensors: Tensors) -> bytes:
-    hashed = hashlib.sha256()
-    for name in sorted(tensors):
-        hashed.update(tensors[name].data)
-    return hashed.digest()
 
 
 def digest(weights: Floats) -> str:

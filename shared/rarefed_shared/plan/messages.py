@@ -1,14 +1,16 @@
 """What travels about a step: the brief that carries it to a site, and the site's report."""
 
 from functools import cached_property
+from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.documents import Document
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import SiteWarning
 from rarefed_shared.plan.plan import Plan
+from rarefed_shared.plan.proof import Hex
 from rarefed_shared.plan.stage import AnyStep
 from rarefed_shared.results import Flow, Metrics, Performance
 from rarefed_shared.steps.context import Attempt
@@ -24,8 +26,13 @@ class Brief(Document):
 
     run_id: str = Field(pattern=RUN_ID)
     plan: Plan
+    tensors: Hex = Field(description="The digest of the run's tensors.")
+    keys: dict[SiteName, Annotated[str, StringConstraints(pattern=r"^[\w+/]{0,44}$")]] = Field(
+        min_length=1, description='Of the sites that train, or trained. "" if one has not enrolled.'
+    )
     members: tuple[SiteName, ...] = Field(min_length=1, description="Those asked in this step.")
     salt: int = Field(0, description="Raised when a round must be redone with other randomness.")
+    salt_token: Hex = Field("", description="Shows that a site has asked for that.")
 
     @model_validator(mode="after")
     def _is_open(self) -> "Brief":

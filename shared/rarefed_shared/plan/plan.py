@@ -3,8 +3,11 @@
 profiling → reviewing → the learner's stages → calibrating → evaluating
 """
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self, assert_never
+
+from pydantic import Field
 
 from rarefed_shared import learners
 from rarefed_shared.arrays import Tensors
@@ -13,6 +16,7 @@ from rarefed_shared.plan.stage import AnyStep, Figures, Move, Stage
 from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Reviewing
 from rarefed_shared.steps.context import FINAL, Context, Findings
 from rarefed_shared.sums import Total
+from rarefed_shared.wire import masks
 
 
 class Progress(NamedTuple):
@@ -24,6 +28,9 @@ class Progress(NamedTuple):
 class Plan(Context):
     stage: str | None = None  # both are None before it starts, and once it has finished
     step: AnyStep | None = None
+    pledges: dict[str, str] = Field(
+        {}, description="Bind each site to the rows that it began with."
+    )
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -46,6 +53,27 @@ class Plan(Context):
     @property
     def masked(self) -> bool:
         return self.study.masked(len(self.roster))
+
+    @property
+    def fewest(self) -> int:
+        """The contributors without which a step cannot close."""
+        sites = len(self.roster)
+        stated = min(self.study.federation.min_sites or sites, sites)
+        return max(stated, masks.quorum(sites)) if self.masked else stated
+
+    @property
+    def position(self) -> str:
+        """Tells the open step from every other of its run."""
+        counters = self.step.model_dump(include={"kind", "round", "iteration"}) if self.step else {}
+        return json.dumps([self.goal, self.stage, self.findings.round, *counters.values()])
+
+    def pledged(self, pledges: Mapping[str, str]) -> Self:
+        """With the pledges of sites that had made none."""
+        if pledges.keys() <= self.pledges.keys():
+            return self
+        return self.model_copy(
+            update={"pledges": dict(sorted({**pledges, **self.pledges}.items()))}
+        )
 
     def start(self, tensors: Tensors) -> Progress:
         return self._follow(0, self.stages[0].start(self, tensors), tensors)
@@ -84,7 +112,9 @@ class Plan(Context):
     def scoring_at(self, site: str, tensors: Tensors) -> "Plan":
         """A plan in which another site scores this one's finished model."""
         findings = self.findings.model_copy(update={"without": ()})
-        plan = self.model_copy(update={"goal": "score", "roster": (site,), "findings": findings})
+        plan = self.model_copy(
+            update={"goal": "score", "roster": (site,), "findings": findings, "pledges": {}}
+        )
         return plan.start(tensors).plan
 
     def model(self, run_id: str, tensors: Tensors, sites: dict[str, Fit]) -> Model:

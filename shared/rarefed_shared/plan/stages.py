@@ -100,7 +100,7 @@ class Calibrating:
     def advance(self, context: Context, step: Calibrate, tensors: Tensors, total: Total) -> Move:
         before = np.array(step.calibration.intercepts)
         gradient, curvature = total.reals("gradient"), total.reals("curvature")
-        move = newton.move(*newton.with_prior(gradient, curvature, before, FLAT_PRECISION))
+        move = newton.portable_move(*newton.with_prior(gradient, curvature, before, FLAT_PRECISION))
         intercepts = tuple((before + move).tolist())
         if np.abs(move).max() > _CALIBRATED_WITHIN and step.iteration < _MAX_CALIBRATION_STEPS:
             moved = step.calibration.model_copy(update={"intercepts": intercepts})

@@ -14,10 +14,19 @@ _MOST_MOVES = 60
 Derivatives = Callable[[Doubles], tuple[Doubles, Doubles] | None]
 
 
-def move(gradient: Doubles, curvature: Doubles) -> Doubles:
-    """One step. The federation's calibration takes one for each sum."""
-    whole = np.linalg.solve(curvature, gradient)
+def _shortened(whole: Doubles) -> Doubles:
     return np.asarray(whole * min(1, _LONGEST_MOVE / max(np.abs(whole).max(), 1e-12)), np.float64)
+
+
+def portable_move(gradient: Doubles, curvature: Doubles) -> Doubles:
+    """One step, with the same bits on every processor, which LAPACK does not give. The federation's
+    calibration takes one for each sum, and every node must agree on when it stops."""
+    system = np.column_stack([curvature, gradient])
+    for place in range(len(system)):  # Gauss–Jordan; a positive definite matrix needs no pivots
+        row = system[place] / system[place, place]
+        system -= np.multiply.outer(system[:, place], row)
+        system[place] = row
+    return _shortened(system[:, -1])
 
 
 def with_prior(
@@ -38,7 +47,7 @@ def maximise(
     for _ in range(_MOST_MOVES):
         if (local := derivatives(point)) is None:
             break
-        step = move(*local)
+        step = _shortened(np.asarray(np.linalg.solve(local[1], local[0]), np.float64))
         if damped and step @ previous < -0.5 * (previous @ previous):
             reach /= 2
         point += reach * step

@@ -12,7 +12,7 @@ from rarefed_shared.steps.context import FINAL, Attempt, Context
 from rarefed_shared.steps.exact import Exact, Residuals, RiskHistogram
 from rarefed_shared.steps.progress import PROGRESS, progress
 from rarefed_shared.steps.site import TRAINING, SiteRows
-from rarefed_shared.steps.step import Cost, Release, Step, Work
+from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
 from rarefed_shared.sums import Part, Vector
 
 CALIBRATION_ROWS = 1_000_000  # of a huge site, a sample that stands for all
@@ -47,8 +47,8 @@ class Calibrate(Step):
             float(min(rows, CALIBRATION_ROWS)) * context.predictor.size, context.predictor.size
         )
 
-    def sitting_out(self) -> tuple[str, ...]:
-        return ()
+    def masking(self) -> Masking:
+        return Masking((), None)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         outcome, training = context.outcome, site.rows(TRAINING)

@@ -16,7 +16,7 @@ from rarefed_shared.steps.context import FINAL, RISKS, Attempt, Context, model_w
 from rarefed_shared.steps.exact import Exact, Figure, Terms, TestRisks
 from rarefed_shared.steps.progress import PROGRESS, progress
 from rarefed_shared.steps.site import TEST, TRAINING, SiteRows, affordable_rows
-from rarefed_shared.steps.step import Cost, Release, Step, Work
+from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
 from rarefed_shared.study import Study
 from rarefed_shared.sums import Part, Term, Vector
 
@@ -64,8 +64,8 @@ class Evaluate(Step):
     def cost(self, context: Context, rows: int) -> Cost:
         return Cost(float(rows) * context.predictor.size, context.predictor.size)
 
-    def sitting_out(self) -> tuple[str, ...]:
-        return ()
+    def masking(self) -> Masking:
+        return Masking((), None)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         study, test = context.study, site.rows(TEST)

@@ -11,7 +11,7 @@ from rarefed_shared.stats.moments import MAGNITUDE_BINS
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnMoments, Terms
 from rarefed_shared.steps.site import TRAINING, SiteRows
-from rarefed_shared.steps.step import Cost, Release, Step, Work, check_rows
+from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
 from rarefed_shared.wire.fixed_point import LIMBS
 
@@ -44,8 +44,8 @@ class Profile(Step):
     def cost(self, context: Context, rows: int) -> Cost:
         return Cost(0, 0)
 
-    def sitting_out(self) -> tuple[str, ...]:
-        return ()
+    def masking(self) -> Masking:
+        return Masking((), None)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         rows = site.rows(TRAINING)

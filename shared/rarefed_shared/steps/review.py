@@ -8,7 +8,7 @@ from rarefed_shared.notices import Activity
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnWarnings
 from rarefed_shared.steps.site import TRAINING, SiteRows
-from rarefed_shared.steps.step import Cost, Release, Step, Work
+from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
 from rarefed_shared.sums import Vector
 
 
@@ -27,8 +27,8 @@ class Review(Step):
     def cost(self, context: Context, rows: int) -> Cost:
         return Cost(0, 0)
 
-    def sitting_out(self) -> tuple[str, ...]:
-        return ()
+    def masking(self) -> Masking:
+        return Masking((), None)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         return Work({"warnings": ColumnWarnings(site.rows(TRAINING), context.findings.magnitudes)})

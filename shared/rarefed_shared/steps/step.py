@@ -31,6 +31,20 @@ class Cost(NamedTuple):
     fewest_drawn: int | None = None  # rows behind the smallest update, if the step makes any
 
 
+class Draws(NamedTuple):
+    """What a step's random draws follow from, besides the study's seed and the attempt."""
+
+    round: int
+    jobs: list[dict[str, object]]
+
+
+class Masking(NamedTuple):
+    """What a node must know of a step to hide its terms in the sum."""
+
+    sitting_out: tuple[str, ...]  # sites that add nothing to some part, and so hide nobody there
+    draws: Draws | None  # if it has any, two sums of the same draws must have the same sites
+
+
 class Work(NamedTuple):
     results: Mapping[str, Exact]  # by the name of their release
     own_fit: Fit | None = None  # how the finished model applies here. It stays at the site
@@ -53,8 +67,7 @@ class Step(Document, ABC):
         """At a site with this many training rows."""
 
     @abstractmethod
-    def sitting_out(self) -> tuple[str, ...]:
-        """Sites that add nothing to some part, which so has one contributor fewer to hide in."""
+    def masking(self) -> Masking: ...
 
     @abstractmethod
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:

@@ -17,7 +17,7 @@ from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Exact, Figure, Terms
 from rarefed_shared.steps.progress import PROGRESS, progress
 from rarefed_shared.steps.site import TRAINING, Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Release, Step, Work, check_rows
+from rarefed_shared.steps.step import Cost, Draws, Masking, Release, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
 from rarefed_shared.training import Settings
 from rarefed_shared.wire import fixed_point
@@ -81,8 +81,11 @@ class Train(Step):
         ]
         return Cost(float(np.dot(np.array(sizes, float), drawn)), max(sizes), min(drawn))
 
-    def sitting_out(self) -> tuple[str, ...]:
-        return tuple(job.without for job in self.jobs if job.without)
+    def masking(self) -> Masking:
+        jobs = [job.model_dump(exclude={"settings": {"rounds"}}) for job in self.jobs]
+        return Masking(
+            tuple(job.without for job in self.jobs if job.without), Draws(self.round, jobs)
+        )
 
     def _seed(self, context: Context, attempt: Attempt, site: str, job: Job) -> int:
         if context.goal == "alone":

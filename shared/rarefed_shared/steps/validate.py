@@ -13,7 +13,7 @@ from rarefed_shared.outcomes import Outcome, intercepts
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Terms
 from rarefed_shared.steps.site import Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Release, Step, Work, check_rows
+from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work, check_rows
 from rarefed_shared.steps.train import Job, network_for
 from rarefed_shared.sums import Part, Term, Vector
 
@@ -43,8 +43,8 @@ class Validate(Step):
         sizes = [network_for(context, folds[0].settings).size for folds in self.candidates]
         return Cost(float(rows) * sum(sizes), max(sizes))
 
-    def sitting_out(self) -> tuple[str, ...]:
-        return ()
+    def masking(self) -> Masking:
+        return Masking((), None)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         inputs = site.inputs(context.findings.scaling).matrix

@@ -1,5 +1,10 @@
 """Private keys and certificates as both sides store them."""
 
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -27,6 +32,26 @@ def load_key(pem: str, password: bytes | None = None) -> ec.EllipticCurvePrivate
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise ValueError("not an elliptic-curve key")
     return key
+
+
+def to_text(key: object) -> str:
+    """A site's public key, as a roster gives it."""
+    assert isinstance(key, ec.EllipticCurvePublicKey)
+    point = key.public_bytes(
+        serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint
+    )
+    return base64.b64encode(point).decode()
+
+
+def from_text(text: str) -> ec.EllipticCurvePublicKey:
+    return ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), base64.b64decode(text))
+
+
+def fingerprint(roster: Mapping[str, str]) -> str:
+    """Of sites' names and keys, for people to compare. With 120 bits, no two can be made alike."""
+    hashed = hashlib.sha256(json.dumps(sorted(roster.items())).encode()).digest()
+    letters = base64.b32encode(hashed[:15]).decode()
+    return "-".join(letters[start : start + 4] for start in range(0, len(letters), 4))
 
 
 def certificate_pem(certificate: x509.Certificate) -> str:

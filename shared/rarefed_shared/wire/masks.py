@@ -6,6 +6,7 @@ subtracts. Arithmetic wraps in 64 bits, so masks cancel exactly.
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -19,6 +20,7 @@ from rarefed_shared.arrays import Fixed
 
 SECRET_BYTES = 16  # X25519 is no stronger
 SHARE_BYTES = 17
+KEY_ID_BYTES = 16
 _PRIME = 2**130 - 5
 
 # A site masks against this many neighbours on each side of a ring (Bell et al., 2020), so its
@@ -33,10 +35,34 @@ def quorum(roster: int) -> int:
     return max(2, roster // 2 + 1)
 
 
+@dataclass(frozen=True)
+class Ring:
+    """Who masks against whom. `seed` comes from the run's key, which the aggregator cannot pick."""
+
+    members: tuple[str, ...]
+    seed: bytes
+
+    @property
+    def circles(self) -> dict[str, tuple[str, ...]]:
+        """Each site with its neighbours, sorted. The i-th of them holds its share number i + 1."""
+        return _circles(self.members, self.seed)
+
+    def connects(self, contributors: Collection[str]) -> bool:
+        """Whether pairwise masks tie all contributors together. If not, part sums would show."""
+        if len(contributors) == len(self.members):
+            return True
+        unreached, circles = set(contributors), self.circles
+        frontier = [unreached.pop()]
+        while frontier:
+            reached = unreached.intersection(circles[frontier.pop()])
+            unreached -= reached
+            frontier.extend(reached)
+        return not unreached
+
+
 @lru_cache(maxsize=16)
-def circles(members: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    """Each site with its neighbours, sorted. The i-th of them holds its share number i + 1."""
-    ring = sorted(members, key=lambda name: hashlib.sha256(name.encode()).digest())
+def _circles(members: tuple[str, ...], seed: bytes) -> dict[str, tuple[str, ...]]:
+    ring = sorted(members, key=lambda name: hashlib.sha256(seed + name.encode()).digest())
     return {
         site: tuple(sorted({ring[(place + d) % len(ring)] for d in range(-_REACH, _REACH + 1)}))
         for place, site in enumerate(ring)
@@ -65,19 +91,6 @@ def combine(shares: Mapping[str, bytes], circle: Sequence[str]) -> bytes:
     return secret.to_bytes(SHARE_BYTES)[-SECRET_BYTES:]
 
 
-def connected(members: tuple[str, ...], contributors: Collection[str]) -> bool:
-    """Whether pairwise masks tie all contributors together. If not, part sums would show."""
-    if len(contributors) == len(members):
-        return True
-    unreached = set(contributors)
-    frontier = [unreached.pop()]
-    while frontier:
-        reached = unreached.intersection(circles(members)[frontier.pop()])
-        unreached -= reached
-        frontier.extend(reached)
-    return not unreached
-
-
 def derive(secret: bytes, purpose: bytes) -> bytes:
     return HKDF(hashes.SHA256(), 32, None, b"rarefed " + purpose).derive(secret)
 
@@ -91,17 +104,22 @@ def agree(key: X25519PrivateKey, public_key: bytes, purpose: bytes) -> bytes:
 
 
 def add_self_mask(vector: Fixed, secret: bytes, sign: int) -> None:
-    _add_stream(vector, derive(secret, b"self mask"), sign)
+    add_stream(vector, derive(secret, b"self mask"), sign)
+
+
+def binding(brief: str) -> bytes:
+    """Enters every pair mask, so that masks cancel only between answers to one brief."""
+    return hashlib.sha256(brief.encode()).digest()
 
 
 def add_pair_mask(
-    vector: Fixed, key: X25519PrivateKey, site: str, peer: str, theirs: bytes
+    vector: Fixed, key: X25519PrivateKey, site: str, peer: str, theirs: bytes, bound: bytes
 ) -> None:
-    """Adds the mask that `site`, the owner of `key`, adds for `peer`."""
-    _add_stream(vector, agree(key, theirs, b"pair mask"), 1 if site < peer else -1)
+    """Adds the mask that `site`, the owner of `key`, adds for `peer`. `bound` is from `binding`."""
+    add_stream(vector, agree(key, theirs, b"pair mask" + bound), 1 if site < peer else -1)
 
 
-def _add_stream(vector: Fixed, key: bytes, sign: int) -> None:
+def add_stream(vector: Fixed, key: bytes, sign: int) -> None:
     # A key masks one vector, once, so the counter can start at zero.
     stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
     block = len(_ZEROS) // 8

@@ -21,15 +21,8 @@ _WARNINGS = {
     " constant": "constant-column",
     " is empty": "empty-column",
 }
-_STAGES = {
-    "profile": "profiling",
-    "review": "reviewing",
-    "validate": "searching",
-    "calibrate": "calibrating",
-    "evaluate": "evaluating",
-}
 _KEPT = (
-    *("id", "created_at", "software", "status", "error", "commits", "events", "absent", "salt"),
+    *("id", "created_at", "software", "status", "error", "commits", "events"),
     *("flows", "baseline", "last_round", "model_sha256", "pooled", "importance"),
 )
 
@@ -39,8 +32,15 @@ def upgrade() -> None:
     for run_id in connection.scalars(sa.text("SELECT id FROM runs")).all():
         run = {"id": run_id}
         old = _read(connection.scalar(sa.text("SELECT state FROM runs WHERE id = :id"), run))
-        update = sa.text("UPDATE runs SET state = :state WHERE id = :id")
-        connection.execute(update, run | {"state": json.dumps(_run(old))})
+        new = _run(old)
+        columns = {"state": json.dumps(new), "status": new["status"]}
+        columns["round"] = new["training"]["findings"].get("round", 0)
+        update = "UPDATE runs SET state = :state, status = :status, round = :round WHERE id = :id"
+        connection.execute(sa.text(update), run | columns)
+        if new["verifiable"]:
+            connection.execute(sa.text("DELETE FROM rounds WHERE run_id = :id"), run)
+            checkpoint = "run_id = :id AND \"key\" = 'checkpoint'"
+            connection.execute(sa.text(f"DELETE FROM blobs WHERE {checkpoint}"), run)
         query = sa.text('SELECT "key", content FROM rounds WHERE run_id = :id')
         if rounds := [
             run | {"key": key, "content": json.dumps(_read(content))}
@@ -69,11 +69,15 @@ def _absence(reason: str) -> str:
 
 
 def _run(old: dict[str, Any]) -> dict[str, Any]:
-    """A masked sum that was half done is dropped, so its step is asked for again."""
-    training = _plan(old, None if old["visitor"] else old["step"])
-    scoring = None
+    """No node could check a step that follows unproven ones. So an active run begins again now,
+    and any other when it is next made active. Scoring that was under way is given up."""
+    training = _plan(old)
     if old["visitor"]:
-        scoring = _plan(old, old["step"]) | {"goal": "score", "roster": [old["visitor"]]}
+        old["status"] = "finished"
+        old["warnings"].append(f"{old['visitor']} did not score the model. Rarefed was upgraded.")
+    if begins_again := old["status"] == "active":
+        training |= {"findings": {}, "stage": "profiling", "step": {"kind": "profile"}}
+        old |= {"last_round": None, "model_sha256": None}
     warnings = [
         {"code": next((_WARNINGS[w] for w in _WARNINGS if w in text), "other"), "message": text}
         for text in old["warnings"]
@@ -83,7 +87,7 @@ def _run(old: dict[str, Any]) -> dict[str, Any]:
         "error_code": old["error"] and "other",
         "serial": old["serial"] + 1,
         "training": training,
-        "scoring": scoring,
+        "verifiable": begins_again,
         "excluded": old["left_out"],
         "warnings": warnings,
         "results": {
@@ -93,24 +97,13 @@ def _run(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _plan(old: dict[str, Any], step: Any) -> dict[str, Any]:
+def _plan(old: dict[str, Any]) -> dict[str, Any]:
     study, settings = old["study"], old["settings"]
-    findings = {key: old[key] for key in ("scaling", "trials", "slope", "settings", "round")}
-    flows = [old["flows"][site] for site in old["roster"] if site in old["flows"]]
-    findings["training_rows"] = sum(flow["training_rows"] for flow in flows)
-    findings["calibration"] = old["calibration"]
+    kept = ("scaling", "trials", "slope", "settings", "round", "calibration")
+    findings = {key: old[key] for key in kept}
     if settings:
         plain = sum(len(feature["values"]) or 1 for feature in study["features"].values())
         inputs, outputs = len(old["scaling"] or ()) or plain, len(study["target"]["classes"])
         findings["predictor"] = {"widths": [inputs, *settings["hidden"], outputs]}
-        findings["without"] = old["roster"] if study["evaluation"]["leave_one_site_out"] else []
-    stage = step and _STAGES.get(step["kind"], "fitting" if settings else "searching")
-    match step:
-        case {"kind": "review"}:
-            findings["magnitudes"], step = step["magnitudes"], {"kind": "review"}
-        case {"kind": "calibrate"}:
-            step = {key: value for key, value in step.items() if key != "job"}
-        case {"kind": "evaluate"}:
-            findings["calibration"], step = step["calibration"], {"kind": "evaluate"}
     plan = {"study": study, "roster": old["roster"], "added_rounds": old["added_rounds"]}
-    return plan | {"findings": findings, "stage": stage, "step": step}
+    return plan | {"findings": findings}

@@ -1,0 +1,1 @@
+"""Checking every task, so that an aggregator gains nothing by being dishonest."""
