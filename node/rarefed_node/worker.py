@@ -17,7 +17,7 @@ from rarefed_shared.steps.site import TRAINING
 @dataclass
 class _OpenRun:
     gate: Gate
-    asked: tuple[str, int]  # the study as JSON, in which the order of columns counts, and min_cell
+    asked: tuple[str, int]  # the study's digest, and min_cell
     pinned: bool
     latest: tuple[Brief, Answer] | None = None  # spares the work when a task is repeated
 
@@ -36,7 +36,7 @@ class Worker:
 
     def open(self, site: str, brief: Brief) -> _OpenRun:
         run, file, study = self._runs.get(brief.run_id), self._state.site_file(), brief.plan.study
-        asked = study.model_dump_json(), file.policy.min_cell
+        asked = brief.study_digest, file.policy.min_cell
         if run is None or run.asked != asked:
             rows, pinned = self._snapshots.open(file, site, brief.run_id, study)
             run = self._runs[brief.run_id] = _OpenRun(Gate(rows, asked[1]), asked, pinned)

@@ -147,8 +147,9 @@ class Study(Document):
 
     @field_serializer("training", mode="wrap")
     def _only_overrides(self, training: Settings, dump: SerializerFunctionWrapHandler) -> Any:
-        values = training.model_dump(mode="json", exclude=_unused_later_fields(training))
-        return {name: value for name, value in values.items() if name in training.model_fields_set}
+        stated = training.model_fields_set
+        unused = _unused_later_fields({name: getattr(training, name) for name in stated})
+        return training.model_dump(mode="json", include=stated, exclude=unused)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -212,16 +213,15 @@ _ALWAYS_DIGESTED: dict[type[Document], tuple[str, ...]] = {
 }
 
 
-def _unused_later_fields(part: object) -> dict[str, Any]:
+def _unused_later_fields(part: Document | dict[str, Any]) -> dict[str, Any]:
     """In the form of pydantic's `exclude`."""
     if isinstance(part, dict):
-        return {key: unused for key, one in part.items() if (unused := _unused_later_fields(one))}
-    if not isinstance(part, Document):
-        return {}
+        nested = ((key, one) for key, one in part.items() if isinstance(one, dict | Document))
+        return {key: unused for key, one in nested if (unused := _unused_later_fields(one))}
     fields = type(part).model_fields
     always = next((names for kind, names in _ALWAYS_DIGESTED.items() if isinstance(part, kind)), ())
     if isinstance(part, Settings):
-        always = tuple(part.model_fields_set)  # stating a default overrides the recipe
+        return {}  # it is dumped as stated, since stating a default overrides the recipe
     return _unused_later_fields({name: getattr(part, name) for name in fields}) | {
         name: True
         for name, field in fields.items()

@@ -1,8 +1,11 @@
 from playwright.sync_api import expect
 
+from rarefed_aggregator.run.machine import Machine
 from rarefed_shared import documents
+from rarefed_shared.plan.proof import TOTAL
 from tests.support import cohorts
 from tests.support.browser import chromium, sign_in
+from tests.support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -70,3 +73,29 @@ def test_a_run_from_sign_in_to_report_on_a_narrow_screen(stack):
             assert page.locator("img").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") <= 380
         assert hosts == {url.split("/")[2] for url in (client.url, node.url)}
+
+
+def test_an_operator_sees_the_roster_and_then_the_alarm(stack, monkeypatch):
+    client = stack.federation(sizes={"south": 300})
+    node = stack.node("north", cohorts.frame(400, 5), {"approval": "manual"})
+    honest = Machine.task
+
+    def lying(machine, site):
+        task, tensors = honest(machine, site)
+        return task, {
+            name: one + ((site, name) == ("north", TOTAL)) for name, one in tensors.items()
+        }
+
+    monkeypatch.setattr(Machine, "task", lying)
+    run = client.start(cohorts.quick())
+    expect.set_options(timeout=30_000)
+    with chromium() as context:
+        hospital = sign_in(context, node.url, (stack.folder / "north/state/node.token").read_text())
+        fingerprint = until(lambda: next(stack.nodes["south"].studies(), None)).fingerprint
+        expect(hospital.get_by_text(fingerprint).first).to_be_visible()
+        press(hospital, "Approve")
+        alarm = hospital.get_by_role("alert").filter(has_text=run.id)
+        expect(alarm).to_contain_text("not what its contributors sent")
+        hospital.get_by_role("link", name="Ledger").press("Enter")
+        expect(hospital.get_by_role("cell", name="ALARM", exact=True)).to_be_visible()
+    assert client.wait(run.id).error_code == "tampering"

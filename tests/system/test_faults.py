@@ -1,10 +1,13 @@
 """Real processes are killed, frozen and cut off. Masking is on, as it is by default."""
 
 import json
+import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import httpx
@@ -172,3 +175,40 @@ def test_a_backup_taken_mid_run_restores_and_finishes(fleet, request, database_u
         "aggregator", "recover-token", "--state", fleet.folder / "restored", *options
     ).stdout
     assert Client(client.url, token).run(run.id).state == "finished"
+
+
+def test_a_site_that_is_revoked_and_invited_again_goes_on_with_the_run(fleet):
+    client = fleet.aggregator()
+    fleet.nodes(client, cohorts.frames())
+    run = client.start(cohorts.quick({"rounds": 150}))
+    advances(client, run.id)
+    client.revoke("south")
+    fleet.kill("south")
+    shutil.rmtree(fleet.folder / "south/state")
+    fleet.nodes(client, {"south": fleet.folder / "south/site.yaml"})
+    assert_unharmed(client, run.id)
+
+
+def test_nodes_whose_arithmetic_differs_finish_together(fleet):
+    older = {"OPENBLAS_CORETYPE": "Prescott", "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4"}
+    newer = {"OPENBLAS_CORETYPE": "Haswell"}
+    probe = (
+        "import numpy as n; x = n.random.default_rng(0).random((64, 64)); "
+        "print(n.linalg.solve(x, n.exp(x)).tobytes().hex())"
+    )
+    bits = {
+        subprocess.check_output([sys.executable, "-c", probe], env=os.environ | processor)
+        for processor in (older, newer)
+    }
+    assert len(bits) == 2
+    fleet.environment = newer
+    client, rows = fleet.aggregator(), cohorts.frames()
+    torch = cohorts.write_site(fleet.folder / "west", rows["west"], engine="torch")
+    nodes = fleet.nodes(client, {"north": rows["north"], "west": torch})
+    fleet.environment = older
+    nodes |= fleet.nodes(client, {"south": rows["south"]})
+    small = {"rounds": 3, "local_steps": 4, "hidden": [4]}
+    for study in (cohorts.study(training=small), cohorts.quick({"strategy": "fedyogi"})):
+        run = client.wait(client.start(study).id)
+        assert (run.state, run.masked, len(run.sites)) == ("finished", True, 3), run.error
+    assert not any(node.status().alarms for node in nodes.values())

@@ -56,16 +56,10 @@ class _Request(NamedTuple):
 class Approvals:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._latest = "", ""  # a study's JSON, and its digest
-
-    def _digest(self, study: Study) -> str:
-        if self._latest[0] != (content := study.model_dump_json()):
-            self._latest = content, study.digest()
-        return self._latest[1]
 
     def hold(self, brief: Brief, automatic: bool) -> Hold | None:
         """Notes what is asked. Returns why it must wait, if it must; raises if it was rejected."""
-        digest, rounds = self._digest(brief.plan.study), brief.plan.rounds
+        digest, rounds = brief.study_digest, brief.plan.rounds
         asked = _Request.of_brief(brief)
         with self._store.transaction() as db:
             rows = db.execute(f"{_SELECT} WHERE digest = ?", (digest,)).fetchall()

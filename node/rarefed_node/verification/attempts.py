@@ -10,7 +10,7 @@ import sqlite3
 from rarefed_node.link.run_key import RunKey
 from rarefed_node.link.signing import digest
 from rarefed_node.verification.alarms import TamperingError
-from rarefed_node.verification.follower import Followed, State
+from rarefed_node.verification.follower import Followed
 from rarefed_shared.errors import RefusedError
 from rarefed_shared.plan.messages import Brief
 
@@ -39,15 +39,10 @@ def check_salt(brief: Brief, key: RunKey | None) -> None:
         raise TamperingError("the round is repeated with other randomness, for no reason.")
 
 
-def _content(state: State) -> bytes:
-    """Planning more rounds does not change a step."""
-    return digest(state.plan.model_dump_json(exclude={"added_rounds"}), state.tensors_digest)
-
-
 def record(db: sqlite3.Connection, brief: Brief, followed: Followed) -> None:
     """In the transaction that lets the step's answer out."""
-    where, adopted = (brief.run_id, brief.plan.position), _content(followed.adopted)
-    derived = adopted if followed.derived is followed.adopted else _content(followed.derived)
+    where = brief.run_id, brief.plan.position
+    derived, adopted = followed.derived.content, followed.adopted.content
     members = digest(brief.members, brief.salt)
     query = "SELECT derived, adopted, members FROM attempts WHERE run_id = ? AND position = ?"
     earlier = [tuple(row) for row in db.execute(query, where)]

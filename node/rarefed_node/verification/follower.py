@@ -8,6 +8,7 @@ A verified sum also vouches for the state that it was made in, since its tag is 
 So a node keeps nothing on disk, and after a restart or a missed step asks for that state.
 """
 
+import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,13 +47,15 @@ class State:
         return cls(plan, tensors, tensors_digest(tensors))
 
     @cached_property
+    def content(self) -> bytes:
+        """Of all but the added rounds, since planning more does not change a step."""
+        plan = self.plan.model_dump_json(exclude={"added_rounds"})
+        return hashlib.sha256((plan + self.tensors_digest).encode()).digest()
+
+    @cached_property
     def digest(self) -> bytes:
-        return _digest(self.plan, self.tensors_digest)
-
-
-def _digest(plan: Plan, tensors: str) -> bytes:
-    """Plans are compared by this. `==` would not notice columns in another order."""
-    return digest(plan.model_dump_json(), tensors)
+        """States are compared by this. `==` would not notice columns in another order."""
+        return digest(self.content, self.plan.added_rounds)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Follower:
 
     def follow(self, brief: Brief, proof_json: str, sent: Tensors, key: RunKey | None) -> Followed:
         """Raises unless the brief's plan is the one that follows. Scoring has no `key`."""
-        held, claimed = self._runs.get(brief.run_id), _digest(brief.plan, brief.tensors)
+        held, claimed = self._runs.get(brief.run_id), State(brief.plan, {}, brief.tensors).digest
         if held and held.adopted.digest == claimed:
             return held
         try:

@@ -36,10 +36,10 @@ class Tagger:
 
     @cached_property
     def _coefficients(self) -> Fixed:
-        """(block × products)."""
+        """(products × block)."""
         stream = np.zeros(_PRODUCTS * _BLOCK, np.int64)
         masks.add_stream(stream, self._keyed(b"coefficients"), 1)
-        return (stream & ((1 << _COEFFICIENT_BITS) - 1)).reshape(_PRODUCTS, _BLOCK).T
+        return (stream & ((1 << _COEFFICIENT_BITS) - 1)).reshape(_PRODUCTS, _BLOCK)
 
     def _hash(self, values: Fixed) -> int:
         point, hashed = int.from_bytes(self._keyed(b"point")) % _PRIME, 0
@@ -49,8 +49,8 @@ class Tagger:
                 chunk = np.concatenate([chunk, np.zeros(short, np.int64)])
             blocks = chunk.reshape(-1, _BLOCK)
             highs, lows = (
-                (blocks >> 32) @ self._coefficients,
-                (blocks & 0xFFFFFFFF) @ self._coefficients,
+                np.einsum("bi,pi->bp", half, self._coefficients)
+                for half in (blocks >> 32, blocks & 0xFFFFFFFF)
             )
             for high, low in zip(highs.ravel().tolist(), lows.ravel().tolist(), strict=True):
                 hashed = (hashed * point + (high << 32) + low) % _PRIME

@@ -50,6 +50,10 @@ class Brief(Document):
         return Attempt(self.members, self.salt)
 
     @cached_property
+    def study_digest(self) -> str:
+        return self.plan.study.digest()
+
+    @cached_property
     def layout(self) -> Layout:
         return self.step.layout(self.plan)
 
