@@ -12,6 +12,7 @@ from alembic.migration import MigrationContext
 from rarefed_aggregator.access.authority import Authority
 from rarefed_aggregator.access.tokens import Tokens
 from rarefed_aggregator.run import commands
+from rarefed_aggregator.run.state import Arrays
 from rarefed_aggregator.store import tables
 from rarefed_aggregator.store.database import Database, DeposedError, record
 from rarefed_aggregator.store.runs import AuditedAction, RunStore
@@ -53,15 +54,14 @@ def test_a_database_from_a_newer_release_is_left_alone(database):
 
 
 def test_each_commit_reads_back_whole_and_checkpoints_do_not_pile_up(database, changes):
-    store = RunStore(database)
+    store, arrays = RunStore(database), Arrays()
     for change in changes:
         store.commit(change)
         stored = store.load(change.run.id)
         assert stored.run.model_dump_json() == change.run.model_dump_json()
-        np.testing.assert_equal(stored.masked_sum, change.masked_sum)
-        if change.checkpoint is not None:
-            np.testing.assert_equal(stored.checkpoint, dict(change.checkpoint))
-        assert count(database, tables.blobs) <= 2
+        arrays = arrays.after(change)
+        np.testing.assert_equal(stored.arrays._asdict(), arrays._asdict())
+        assert count(database, tables.blobs) <= 4
     assert [one.round for one in store.rounds(stored.run.id, 0, 99)] == [1, 2, 3]
     store.delete(stored.run.id, "admin")
     assert [count(database, table) for table in (tables.blobs, tables.rounds, tables.events)] == [

@@ -131,3 +131,9 @@ def test_thresholds_do_what_they_state_on_calibrated_risks():
     assert sk.recall_score(y, log_odds >= cut(sensitivity=0.9)) == pytest.approx(0.9, abs=0.01)
     best = max(sk.f1_score(y, log_odds >= c, average="macro") for c in np.arange(-2, 0.1, 0.25))
     assert sk.f1_score(y, log_odds >= cut(), average="macro") > best - 0.002
+
+
+def test_rounding_alone_gives_no_interval_for_the_brier_score():
+    for risk in np.linspace(0.05, 0.95, 50):
+        same = scored(np.full(3, risk), np.ones(3, int))
+        assert "brier" not in measure(Assessment, [same]).intervals

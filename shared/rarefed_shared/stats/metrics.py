@@ -55,6 +55,7 @@ def _two_classes(s: Scored, rows: int) -> dict[str, Figure]:
     wrong = rows - s.hits - cleared
     losses = _event_loss(s) + float(s.others @ np.logaddexp(0, s.log_odds))
     brier, square = _errors(s, 2) / rows, _errors(s, 4) / rows
+    spread = 0.0 if math.isclose(square, brier**2) else square - brier**2  # else it is rounding
     both = bool(others and events)
     return {
         "loss": losses / rows,
@@ -62,7 +63,7 @@ def _two_classes(s: Scored, rows: int) -> dict[str, Figure]:
         "f1": _f1(s.hits, wrong) if events else undefined("these rows hold no event"),
         "macro_f1": (_f1(s.hits, wrong) + _f1(cleared, wrong)) / 2 if both else _ONE_CLASS,
         "auroc": _on_log_odds(*_auroc(s)) if both else _ONE_CLASS,
-        "brier": _on_log_odds(brier, max(square - brier**2, 0) / rows),
+        "brier": _on_log_odds(brier, spread / rows),
     }
 
 
