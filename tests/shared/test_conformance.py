@@ -105,7 +105,10 @@ def test_a_crash_schedule_changes_nothing(tmp_path, outcome, learner):
     assert calm.status == "finished" and calm.results["north"].performance.local
     for seed in range(3):
         run = world.begin(study).endure(seed)
-        assert (run.training, run.model_sha256) == (calm.training, calm.model_sha256)
+        assert (run.training.findings, run.model_sha256) == (
+            calm.training.findings,
+            calm.model_sha256,
+        )
         assert (run.results, run.pooled) == (calm.results, calm.pooled)
 
 

@@ -136,4 +136,4 @@ def test_thresholds_do_what_they_state_on_calibrated_risks():
 def test_rounding_alone_gives_no_interval_for_the_brier_score():
     for risk in np.linspace(0.05, 0.95, 50):
         same = scored(np.full(3, risk), np.ones(3, int))
-        assert "brier" not in measure(Assessment, [same]).intervals
+        assert "brier" not in measure(Assessment, same).intervals
