@@ -14,7 +14,8 @@ import pandas as pd
 import pytest
 
 from rarefed import load_model
-from tests.support import postgres
+from rarefed_shared.errors import RarefedError
+from tests.support import cohorts, postgres
 
 
 @pytest.mark.parametrize("version", ["1"])
@@ -79,3 +80,10 @@ def test_a_postgresql_database_opens_whole(stack, tmp_path, postgres_url):
     assert client.wait(then["active"]).state == "finished"
     assert client.wait(client.resume(runs["cancelled"].id).id).round == 40
     assert {one.state for one in north.studies()} == {"approved"}
+
+    with pytest.raises(RarefedError, match="before sites signed their models"):
+        client.score_at(finished.id, "east")
+    signed = client.wait(client.resume(finished.id).id)
+    assert (signed.state, signed.round) == ("finished", finished.round)
+    stack.node("west", cohorts.frame(300, 9))
+    assert client.wait(client.score_at(finished.id, "west").id).sites["west"].external

@@ -11,11 +11,12 @@ import structlog
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rarefed.simulation.sites import from_files
 from rarefed_aggregator.run import commands
 from rarefed_node import views
 from rarefed_node.gate.gate import Gate
 from rarefed_node.responder import parse
-from rarefed_node.site_file import Policy
+from rarefed_node.site_file import Policy, load
 from rarefed_node.verification import alarms
 from rarefed_node.verification.alarms import TamperingError
 from rarefed_node.verification.attempts import MAX_VARIANTS
@@ -352,3 +353,27 @@ def test_tags_accept_the_true_sum_of_the_true_sites_and_nothing_else(seed, lengt
     assert not tagger.verifies(total + sent["c"][0], stamps)
     total[dice.integers(len(total))] ^= np.int64(1) << bit
     assert not tagger.verifies(total, stamps)
+
+
+def test_a_dropout_and_a_late_rejoin_give_one_model_however_nodes_catch_up(tmp_path):
+    world, digests = World(tmp_path, SITES), set()
+    for is_masked, restarts in ((False, False), (True, False), (True, True)):
+        federation = {"min_sites": 3, "masking": is_masked}
+        world.begin(cohorts.quick({"rounds": 6}, federation=federation)).advance(in_round(2))
+        world.advance(in_round(4), silent=["d"])
+        world.machine.heard("d")
+        for name in SITES if restarts else ():
+            world.restart_node(name)
+        run = world.advance()
+        assert (run.status, sorted(run.results)) == ("finished", list(SITES))
+        digests.add(run.model_sha256)
+    assert len(digests) == 1
+
+
+def test_a_simulation_requires_masking_only_where_a_site_file_says_so(tmp_path):
+    paths = {}
+    for name, policy in {"silent": "{min_cell: 3}", "stated": "{require_masking: true}"}.items():
+        paths[name] = cohorts.write_site(tmp_path / name, cohorts.frame(50))
+        paths[name].write_text(f"source: rows.csv\npolicy: {policy}\n")
+    files = from_files(paths, tmp_path / "simulated")
+    assert [load(file).policy.require_masking for file in files.values()] == [False, True]

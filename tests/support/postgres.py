@@ -33,7 +33,9 @@ class Server:
 
     def _run(self, name, *arguments):
         command = [program(name), "-D", self._folder / "data", *arguments]
-        subprocess.run(command, check=True, user=self._user, cwd="/", stdout=subprocess.DEVNULL)
+        if self._user:  # not `user=`, which forks this process with gRPC's threads running
+            command = ["setpriv", f"--reuid={self._user}", *command]
+        subprocess.run(command, check=True, cwd="/", stdout=subprocess.DEVNULL)
 
     def __enter__(self):
         login = ("-U", "rarefed", "-A", "scram-sha-256", "--pwfile", self._folder / "password")
