@@ -218,10 +218,10 @@ def _unused_later_fields(part: Document | dict[str, Any]) -> dict[str, Any]:
     if isinstance(part, dict):
         nested = ((key, one) for key, one in part.items() if isinstance(one, dict | Document))
         return {key: unused for key, one in nested if (unused := _unused_later_fields(one))}
-    fields = type(part).model_fields
-    always = next((names for kind, names in _ALWAYS_DIGESTED.items() if isinstance(part, kind)), ())
     if isinstance(part, Settings):
         return {}  # it is dumped as stated, since stating a default overrides the recipe
+    fields = type(part).model_fields
+    always = next((names for kind, names in _ALWAYS_DIGESTED.items() if isinstance(part, kind)), ())
     return _unused_later_fields({name: getattr(part, name) for name in fields}) | {
         name: True
         for name, field in fields.items()

@@ -107,7 +107,7 @@ class Channels:
         row = self._db.execute("SELECT key FROM run_keys WHERE run_id = ?", (self._run,)).fetchone()
         if row is None:
             raise lost_keys()
-        return _run_key(row["key"])
+        return RunKey(row["key"])
 
     def run_key(self, request: pb.MaskingRequest) -> RunKey:
         """The one that the request names, which may have come with it."""
@@ -146,9 +146,6 @@ class Channels:
             return cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label)
         except (InvalidTag, ValueError):
             raise lost_keys() from None  # it may have been sealed for a channel that we have lost
-
-
-_run_key = lru_cache(256)(RunKey)
 
 
 @lru_cache(maxsize=256)
