@@ -32,6 +32,10 @@ def _study_body(study: StudyLike) -> bytes:
     return (study.model_dump_json() if isinstance(study, Study) else json.dumps(study)).encode()
 
 
+def _version(version: int | None) -> dict[str, int]:
+    return {} if version is None else {"version": version}
+
+
 class Client(Transport):
     """An aggregator. The URL and token default to RAREFED_URL and RAREFED_TOKEN."""
 
@@ -48,8 +52,9 @@ class Client(Transport):
     def runs(self) -> Iterator[views.RunSummary]:
         return self._all(views.RunSummary, path("runs"))
 
-    def run(self, run_id: str) -> views.Run:
-        return self._one(views.Run, "GET", path("runs", run_id))
+    def run(self, run_id: str, version: int | None = None) -> views.Run:
+        """As it is, or as it was when it finished with that version of its result."""
+        return self._one(views.Run, "GET", path("runs", run_id), params=_version(version))
 
     def rounds(self, run_id: str) -> Iterator[views.Round]:
         return self._all(views.Round, path("runs", run_id, "rounds"), limit=1000)
@@ -100,27 +105,34 @@ class Client(Transport):
                     raise
                 time.sleep(0.5)
 
-    def export(self, run_id: str, folder: Path | str) -> list[str]:
-        """Writes result.json, model/, model.onnx and report.html. Returns notes on any left out."""
+    def export(self, run_id: str, folder: Path | str, version: int | None = None) -> list[str]:
+        """Writes result.json, model/, model.onnx and report.html, all of one version: by default
+        the latest. Returns notes on anything left out."""
         folder, run = Path(folder), self.run(run_id)
-        if run.state in ("waiting", "running"):
+        if run.state in ("waiting", "running") and version is None:
             raise ConflictError(
-                f"Run {run_id} is still {run.state}. Export it once it has stopped."
+                f"Run {run_id} is still {run.state}. Export it once it has stopped"
+                + ", or name a finished version" * bool(run.result_versions)
+                + "."
             )
-        model = self._send("GET", path("runs", run_id, "model")).content
-        with zipfile.ZipFile(io.BytesIO(model)) as archive:
+        notes = []
+        if version is None and (version := len(run.result_versions) or None) != run.result_version:
+            notes.append(f"This is version {version}. The run has not finished since.")
+        run = self.run(run_id, version) if version is not None else run
+
+        def fetch(part: str) -> bytes:
+            return self._send("GET", path("runs", run_id, part), params=_version(version)).content
+
+        with zipfile.ZipFile(io.BytesIO(fetch("model"))) as archive:
             archive.extractall(folder / "model")
         (folder / "result.json").write_text(run.model_dump_json(indent=1), encoding="utf-8")
-        (folder / "report.html").write_bytes(
-            self._send("GET", path("runs", run_id, "report")).content
-        )
+        (folder / "report.html").write_bytes(fetch("report"))
         (folder / "model.onnx").unlink(missing_ok=True)
         try:
-            onnx = self._send("GET", path("runs", run_id, "onnx")).content
+            (folder / "model.onnx").write_bytes(fetch("onnx"))
         except InputError as error:
-            return [f"No model.onnx. {error}"]
-        (folder / "model.onnx").write_bytes(onnx)
-        return []
+            notes.append(f"No model.onnx. {error}")
+        return notes
 
     def sites(self) -> Iterator[views.Site]:
         return self._all(views.Site, path("sites"), limit=1000)
@@ -187,6 +199,10 @@ class NodeClient(Transport):
 
     def models(self) -> Iterator[node.ReceivedModel]:
         return self._all(node.ReceivedModel, path("models"))
+
+    def results(self, run_id: str) -> Iterator[node.OwnResult]:
+        """The site's own figures, with nothing withheld."""
+        return self._all(node.OwnResult, path("models", run_id, "results"))
 
     def predict(
         self, patients: Sequence[node.Patient], run_id: str | None = None

@@ -54,6 +54,10 @@ class RiskModel:
         names = (*self.classes, None)
         return [names[label] for label in labels.tolist()]
 
+    def threshold(self, site: str | None = None) -> float | None:
+        """The risk from which the label is the event. None beyond two classes."""
+        return self._model.threshold(site)
+
     def inputs(self, patients: Any, site: str | None = None) -> Floats:
         """The filled and scaled (patients × inputs) matrix that `torch_module` takes."""
         admitted = self._admit(patients, site)

@@ -46,7 +46,11 @@ def create_app(
     _add_studies(router, state, task_queue)
     _add_models(router, state)
     app.include_router(router)
-    add_page(app, "rarefed_node", {"studies": "Studies", "check": "Data check", "ledger": "Ledger"})
+    add_page(
+        app,
+        "rarefed_node",
+        {"studies": "Studies", "results": "Results", "check": "Data check", "ledger": "Ledger"},
+    )
     return app
 
 
@@ -148,6 +152,11 @@ def _add_models(router: APIRouter, state: NodeState) -> None:
     def get_model(run_id: Id) -> Response:
         """A run's model with this site's own scaling and calibration."""
         return Response(state.models.file(run_id).read_bytes(), media_type="application/zip")
+
+    @router.get("/v1/models/{id}/results", tags=["models"])
+    def list_results(run_id: Id) -> list[views.OwnResult]:
+        """The site's own figures with nothing withheld, for each version, newest first."""
+        return state.results.of_run(run_id)
 
     @router.post("/v1/predict", tags=["models"])
     async def predict(request: views.PredictRequest) -> views.Predictions:

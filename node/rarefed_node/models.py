@@ -58,6 +58,7 @@ class Models:
                 risk=row[1] if len(row) == 2 else None,
                 risks=dict(zip(card.classes, row, strict=True)),
                 label=card.classes[label],
+                threshold=model.threshold(name),
             )
             if label >= 0
             else views.Prediction(risk=None, risks={}, label=None)

@@ -170,7 +170,8 @@ class Responder:
         followed = self._follower.follow(brief, task.proof, sent, key)
         state = followed.adopted
         pledge = self._worker.pledge(site, brief, key) if key else bytes(PLEDGE_BYTES)
-        terms, report, model = self._worker.answer(site, brief, state.tensors)
+        secret = key.step_secret(state.digest, brief.attempt) if key else b""
+        terms, report, model, _ = self._worker.answer(site, brief, state.tensors, secret)
         if hold := self._state.approvals.hold(brief, False):  # paused in the meantime
             return self._hold(task, hold)
 

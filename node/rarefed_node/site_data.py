@@ -1,11 +1,13 @@
 """A site's rows in one run, split and ready for a step's work."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from rarefed_node.data import outliers
-from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.cohort import Cohort, Hashes, tell_apart
 from rarefed_node.data.split import Split, split
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
@@ -16,8 +18,8 @@ from rarefed_shared.model.inputs import Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.plan.plan import Plan, alone, carry_out
 from rarefed_shared.steps.context import Attempt, Context
-from rarefed_shared.steps.exact import Terms
-from rarefed_shared.steps.site import TRAINING, Inputs, Rows
+from rarefed_shared.steps.exact import Shares, Terms
+from rarefed_shared.steps.site import Inputs, Rows, T
 from rarefed_shared.study import Study
 from rarefed_shared.sums import OwnTotal, Term
 from rarefed_shared.training import Settings
@@ -32,29 +34,72 @@ class SiteData:
         self._strata = self.outcome.strata(self.y)
         self._pools: dict[Rows, Pool] = {}
         self._inputs: tuple[Scaling | None, Inputs] | None = None
+        self._tensors, self._kept = "", dict[Hashable, object]()
 
     @cached_property
     def split(self) -> Split:
         return split(self.cohort, self.study)
 
+    @cached_property
+    def _whole(self) -> "SiteData":
+        """The same rows, all dealt to folds."""
+        if self.study.folds:
+            return self
+        whole = SiteData(self.name, self.study.cross_validated(), self.cohort, self.trainer)
+        whole._inputs = (
+            self._inputs
+        )  # so that its own model is scaled as the one that it is set beside
+        return whole
+
     def rows(self, which: Rows) -> Indices:
+        if which.whole:
+            return self._whole.rows(which._replace(whole=False))
         if which.side == "test":
             return self.split.test
-        if which.side == "validation":
-            return self.split.training[np.flatnonzero(self.split.folds == which.fold)]
         return self._pool(which).rows
 
     def _pool(self, which: Rows) -> Pool:
         if which not in self._pools:
             rows = self.split.training
-            rows = rows if which.fold is None else rows[self.split.folds != which.fold]
+            if which.folds:
+                rows = rows[np.isin(self.split.folds, which.folds, invert=which.side == "training")]
             self._pools[which] = Pool(rows, self._strata, len(self.outcome.strata_names))
         return self._pools[which]
 
-    def strata_counts(self, rows: Indices | slice) -> Indices:
+    def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
+        if self.cohort.patients is not None:
+            cells = np.unique(self._patient_numbers[rows] * size + cells) % size
+        return np.bincount(cells, minlength=size)
+
+    @cached_property
+    def _patient_numbers(self) -> Indices:
+        assert self.cohort.patients is not None
+        return np.unique(self.cohort.patients, return_inverse=True)[1]
+
+    @cached_property
+    def keys(self) -> Hashes:
+        """For each row, a number that nobody outside the site knows."""
+        cohort = self.cohort
+        return tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
+
+    def strata_counts(self, rows: Indices) -> Indices:
         if rows is self.split.training:
-            return self._pool(TRAINING).counts
-        return np.bincount(self._strata[rows], minlength=len(self.outcome.strata_names))
+            return self._training_counts
+        return self.patients(rows, self._strata[rows], len(self.outcome.strata_names))
+
+    @cached_property
+    def _training_counts(self) -> Indices:
+        return self.strata_counts(self.split.training.copy())
+
+    def use_tensors(self, digest: str) -> None:
+        """Forgets what was `kept` under other tensors."""
+        if digest != self._tensors:
+            self._tensors, self._kept = digest, {}
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return cast(T, self._kept[key])
 
     def inputs(self, scaling: Scaling | None) -> Inputs:
         if self._inputs is None or self._inputs[0] != scaling:
@@ -90,16 +135,20 @@ class SiteData:
         return self.trainer.train(network, weights, settings, inputs, pool, seed, rounds)
 
     def train_alone(self, federated: Context) -> tuple[Context, Tensors]:
+        site = self._whole if federated.tested_study.folds else self
+
         def own_total(plan: Plan, tensors: Tensors) -> OwnTotal:
             assert plan.step
             terms: dict[str, Term] = {}
             for result in plan.step.work(
-                plan, Attempt(plan.roster), self, tensors
+                plan, Attempt(plan.roster), site, tensors
             ).results.values():
                 terms |= result.parts if isinstance(result, Terms) else {}
-            return OwnTotal(terms)
+                for parts in result.by_table.values() if isinstance(result, Shares) else ():
+                    terms |= parts
+            return OwnTotal(terms, plan.roster)
 
         plan, tensors, _ = carry_out(
-            alone(federated, self.name, len(self.split.training)), own_total
+            alone(federated, self.name, len(site.split.training)), own_total
         )
         return plan, tensors

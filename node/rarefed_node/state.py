@@ -10,6 +10,7 @@ from rarefed_node.control.approvals import Approvals
 from rarefed_node.control.store import Store
 from rarefed_node.data.problems import NotNowError
 from rarefed_node.models import Models
+from rarefed_node.results import Results
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.errors import InputError
 from rarefed_shared.service.files import write_private
@@ -45,6 +46,7 @@ class NodeState:
         self.store = Store(state / "node.db")
         self.approvals = Approvals(self.store)
         self.models = Models(state / "models")
+        self.results = Results(state / "results")
         self.monitoring = Monitoring()
         if not (token := state / "node.token").exists():
             write_private(token, ("rarefed_" + secrets.token_urlsafe(32)).encode())

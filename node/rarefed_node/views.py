@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from rarefed_shared.documents import Body
+from rarefed_shared.results import Performance
 from rarefed_shared.study import Study, Text
 from rarefed_shared.training import MAX_ROUNDS
 from rarefed_shared.views import View
@@ -108,6 +109,16 @@ class ReceivedModel(View):
     received_at: datetime
 
 
+class OwnResult(View):
+    """The site's figures for one version of a run's model, with nothing withheld."""
+
+    run_id: str
+    study: str
+    round: int
+    sha256: str
+    performance: Performance
+
+
 Patient = dict[str, float | bool | str | None]
 
 
@@ -123,6 +134,7 @@ class Prediction(View):
     risk: float | None = Field(description="Of the event. Null beyond two classes.")
     risks: dict[str, float]
     label: str | None
+    threshold: float | None = Field(None, description="The risk from which the label is the event.")
     notes: list[str] = []
 
 

@@ -55,7 +55,7 @@ class Worker:
             )
         return pledge
 
-    def answer(self, site: str, brief: Brief, tensors: Tensors) -> Answer:
+    def answer(self, site: str, brief: Brief, tensors: Tensors, secret: bytes) -> Answer:
         """`brief` and `tensors` have been verified."""
         run = self.open(site, brief)
         if run.latest and run.latest[0] == brief:
@@ -67,8 +67,10 @@ class Worker:
             run.pinned = True
         run.latest = None
         with self._state.monitoring.step_seconds.labels(brief.step.kind).time():
-            answer = run.gate.answer(brief, tensors)
+            answer = run.gate.answer(brief, tensors, secret)
         if answer.model:
             self._state.models.keep(answer.model)
+        if answer.model and answer.own:
+            self._state.results.keep(answer.model.card, answer.own)
         run.latest = brief, answer
         return answer

@@ -18,6 +18,8 @@ WarningCode = Literal[
     # About a run.
     "not-joined",
     "no-validation",
+    "no-calibration",
+    "not-pooled",
     "constant-model",
     "not-scored",
     "other",

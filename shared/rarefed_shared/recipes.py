@@ -1,7 +1,7 @@
 """Recipes: named sets of training settings, and the candidates that the default chooses among."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from rarefed_shared.study import Study
 from rarefed_shared.training import Settings
@@ -61,6 +61,7 @@ def candidates(study: Study, rows: int, sites: int) -> list[Settings]:
     fixed = stated(study)
     if not searches(study):
         return [Settings(**fixed)]
+    rows -= rows // study.folds if study.folds else 0  # sized for the model of one fold
     batch = fixed.get("batch_size") or min(max(32, 2 ** round(math.log2(rows / sites / 32))), 256)
     steps = min(max(640, 40 * rows / sites / batch), 8192)
     sized: dict[str, Any] = {
@@ -78,12 +79,28 @@ def checkpoints(study: Study) -> tuple[int, ...]:
     return tuple(SEARCH_ROUNDS >> halvings for halvings in (3, 2, 1, 0))
 
 
-FOLDS = 4
+TRAINING_FOLDS = 4  # of the training rows of a single split
+_MANY_ROWS = 40_000  # from which fewer folds are enough to tell models apart
 
 
-def folds(rows: int) -> range:
-    """The folds that are held out in turn. With many rows, one is enough to tell models apart."""
-    return range(FOLDS if rows < 40_000 else 1)
+class Check(NamedTuple):
+    """A candidate is trained without the `held_out` folds, and validated on one of them."""
+
+    held_out: tuple[int, ...]
+    fold: int
+
+
+def panels(study: Study, rows: int) -> list[list[Check]]:
+    """The checks by which models are chosen. The final model is chosen by them all.
+
+    Under cross-validation, panel k chooses the model that will score fold k. Its candidates are
+    trained without that fold and a neighbour, and validated on the neighbour. So no row of fold k
+    has a part in the choice, and each candidate serves two panels.
+    """
+    if not study.folds:
+        return [[Check((k,), k) for k in range(TRAINING_FOLDS if rows < _MANY_ROWS else 1)]]
+    pairs = [(k, (k + 1) % study.folds) for k in range(0, study.folds, 1 + (rows >= _MANY_ROWS))]
+    return [[Check(pair, sum(pair) - k) for pair in pairs if k in pair] for k in range(study.folds)]
 
 
 def chosen(study: Study, candidate: Settings, rounds: int) -> Settings:

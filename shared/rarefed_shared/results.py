@@ -1,6 +1,6 @@
 """The figures that sites publish and runs report. No numeric library is needed to read them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Self
 
 from pydantic import Field
@@ -8,7 +8,8 @@ from pydantic import Field
 from rarefed_shared.documents import Document
 from rarefed_shared.notices import Absence, AbsenceCode, Note
 
-Count = Annotated[int, Field(ge=0, le=10**12)]
+MAX_COUNT = 10**12
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
 # Under this many rows of the rarest class, a validation says little (Collins, Ogundimu and
 # Altman, 2016).
@@ -65,38 +66,80 @@ class Curves(Document):
         description="A threshold, the model's net benefit, and that of treating everyone."
     )
     distribution: list[tuple[float, Count, Count]] = Field(
-        description="A bin's lowest risk, its other rows, and its events. Bins are 0.05 wide."
+        description="A group's lowest risk, its other rows, and its events. It ends at the next."
     )
+
+
+class Estimate(Document):
+    value: float
+    interval: tuple[float, float] | None = None
+
+
+class BetweenSites(Document):
+    """A random-effects summary of the AUROCs that sites have published."""
+
+    sites: list[str]
+    auroc: float
+    interval: tuple[float, float]
+    new_site: tuple[float, float] | None = Field(description="Needs three sites. 95% range.")
 
 
 class Group(Document):
     """How one set of risks did on one group of test rows."""
 
+    sites: list[Note] | None = Field(None, description="Those whose rows a pooled group covers.")
     rows: Count | None = None
     class_counts: dict[Note, Count] | None = None
+    ranked_rows: Count | None = Field(
+        None, description="Behind a pooled AUROC. A site with one class in the group has none."
+    )
     metrics: Assessment
     curves: list[Curves] = []
-    approximate: bool = Field(False, description="Bins or small counts were merged for privacy.")
+    narrower: list["Group"] = Field(
+        [], description="Figures and curves that some of these sites could not add to."
+    )
+    by_construction: bool = Field(
+        False,
+        description="The intercept was fitted at the same sites, so observed over expected and "
+        "the calibration intercept are no evidence.",
+    )
+    approximate: bool = Field(False, description="It is from 0.1.0, which altered small counts.")
+
+    def holding(self, figure: str) -> "Group":
+        """This group, or the narrower one that has the figure or the `curves`."""
+        for one in (self, *self.narrower):
+            if one.curves if figure == "curves" else getattr(one.metrics, figure) is not None:
+                return one
+        return self
 
 
 class Performance(Document):
-    """Test figures of one site, or of all sites' rows pooled."""
+    """Test figures of one site, or of several sites' rows pooled."""
 
-    model: Group = Field(description="The federated model, as each site calibrated it.")
-    uncalibrated: Group | None = Field(None, description="The same before recalibration.")
+    model: Group = Field(description="As each site calibrated it. At a new site, as shipped.")
+    recalibrated: Group | None = Field(None, description="At a new site, as it calibrated it.")
+    uncalibrated: Group | None = Field(None, description="Before any calibration.")
     local: Group | None = Field(None, description="Each site's model trained on its rows alone.")
+    gain: Estimate | None = Field(None, description="The AUROC of `model` less that of `local`.")
     left_out: Group | None = Field(None, description="A model trained without the site.")
+    left_out_recalibrated: Group | None = None
     subgroups: dict[Note, dict[Note, Group]] = Field({}, description="By feature, then by value.")
 
+    def groups(self) -> Iterator[tuple[str, Group]]:
+        """All of them, each with a name for people."""
+        yield from ((key.replace("_", " "), one) for key, one in self if isinstance(one, Group))
+        for feature, levels in self.subgroups.items():
+            yield from ((f"{feature}: {value}", one) for value, one in levels.items())
+
     @classmethod
-    def of(cls, groups: Mapping[tuple[str, ...], Group]) -> Self:
+    def of(cls, groups: Mapping[tuple[str, ...], Group], gain: Estimate | None) -> Self:
         """From groups named (key,) or (feature, value)."""
         subgroups: dict[str, dict[str, Group]] = {}
         for (feature, *value), group in groups.items():
             if value:
                 subgroups.setdefault(feature, {})[value[0]] = group
         whole = {name[0]: group for name, group in groups.items() if len(name) == 1}
-        return cls.model_validate({**whole, "subgroups": subgroups})
+        return cls.model_validate({**whole, "subgroups": subgroups, "gain": gain})
 
 
 class Flow(Document):
@@ -117,6 +160,10 @@ class ColumnSummary(Document):
     mean: float | None
     sd: float | None
     missing: float = Field(description="The share of rows with no value.")
+    rounding_error: float = Field(
+        0, description="At most the standard error that sites' random rounding gives its shares."
+    )
+    sites_left_out: int = Field(0, description="Of a number's mean: those with too few values.")
 
 
 class Trial(Document):
@@ -130,4 +177,5 @@ class Trial(Document):
     rounds: int
     loss: float = Field(description="Cross-entropy on held-out folds, after recalibration.")
     slope: float = Field(description="The calibration slope that gave this loss.")
+    rows: int | None = Field(None, description="Validated on. Fewer if a site was missing.")
     chosen: bool = False

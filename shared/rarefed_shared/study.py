@@ -28,6 +28,9 @@ MAX_PARAMETERS = 20_000_000
 MAX_SITES = 2_000
 MAX_SUBGROUPS = 50
 
+FOLDS = 5
+_PAPERS_TEST_FRACTION = 0.2
+
 _SITE_NAME = re.compile(r"\w([\w .'()&,+-]{0,62}[\w.)])?")
 
 
@@ -125,6 +128,9 @@ class Federation(Document):
 
 
 class Evaluation(Document):
+    folds: int | None = Field(
+        None, ge=3, le=20, description="Of cross-validation. Default: 5, without `test_fraction`."
+    )
     local_baseline: bool = Field(True, description="Also train and score each site's own model.")
     subgroups: tuple[Text, ...] = Field((), description="Categories or booleans to report by.")
     leave_one_site_out: bool = Field(
@@ -142,7 +148,9 @@ class Study(Document):
     training: Settings = Settings()
     federation: Federation = Federation()
     evaluation: Evaluation = Evaluation()
-    test_fraction: float = Field(0.2, ge=0, le=0.9, description="Rows that each site holds out.")
+    test_fraction: float | None = Field(
+        None, ge=0, le=0.9, description="Rows that each site holds out, in place of folds."
+    )
     seed: int = Field(0, ge=0, lt=2**63)
 
     @field_serializer("training", mode="wrap")
@@ -150,6 +158,14 @@ class Study(Document):
         stated = training.model_fields_set
         unused = _unused_later_fields({name: getattr(training, name) for name in stated})
         return training.model_dump(mode="json", include=stated, exclude=unused)
+
+    @model_validator(mode="after")
+    def _one_way_to_test(self) -> Self:
+        if self.evaluation.folds and self.test_fraction is not None:
+            raise ValueError("give either evaluation.folds or test_fraction, not both")
+        if self.recipe != "default" and self.test_fraction is None and not self.evaluation.folds:
+            object.__setattr__(self, "test_fraction", _PAPERS_TEST_FRACTION)
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -180,6 +196,11 @@ class Study(Document):
         return tuple(self.target.classes)
 
     @property
+    def folds(self) -> int:
+        """Of cross-validation, or 0 with a single split."""
+        return (self.evaluation.folds or FOLDS) if self.test_fraction is None else 0
+
+    @property
     def columns(self) -> dict[str, Feature | Target]:
         """All that a site must read."""
         return {**self.features, self.target.column: self.target}
@@ -188,6 +209,10 @@ class Study(Document):
     def inputs(self) -> int:
         """Numbers, booleans and category values."""
         return sum(len(feature.values) or 1 for feature in self.features.values())
+
+    def cross_validated(self) -> Self:
+        evaluation = self.evaluation.model_copy(update={"folds": self.folds or FOLDS})
+        return self.model_copy(update={"test_fraction": None, "evaluation": evaluation})
 
     def masked(self, sites: int) -> bool:
         return sites > 1 and self.federation.masking is not False

@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rarefed_shared.documents import Body
 from rarefed_shared.notices import Activity, FailureCode, HoldCode, Notice
-from rarefed_shared.results import Assessment, ColumnSummary, Metrics, Performance, Trial
+from rarefed_shared.results import (
+    Assessment,
+    BetweenSites,
+    ColumnSummary,
+    Metrics,
+    Performance,
+    Trial,
+)
 from rarefed_shared.study import SiteName, Study, Text
 from rarefed_shared.training import MAX_ROUNDS, Settings
 
@@ -31,8 +38,17 @@ class RunSite(View):
     class_counts: dict[str, int] | None = Field(None, description="Null if any count is small.")
     threshold: float | None = Field(None, description="The risk from which it labels an event.")
     external: bool = Field(False, description="It scored the model without having trained it.")
+    rounds_trained: int = Field(0, description="Of the final model. 0 if it never contributed.")
     metrics: Assessment = Field(description="The model on the site's test rows.")
     performance: Performance | None = None
+
+
+class ResultVersion(View):
+    """What a run had when it finished. It never changes."""
+
+    number: int
+    round: int
+    model_sha256: str | None
 
 
 class RunSummary(View):
@@ -61,15 +77,21 @@ class Run(RunSummary):
     sites: dict[str, RunSite]
     left_out: dict[str, str] = Field(description="Sites that are no longer in the run, and why.")
     baseline: list[ColumnSummary] = Field(description="The federation's training rows.")
-    pooled: Performance | None = Field(description="All sites' test rows together.")
-    within_site_auroc: float | None = Field(
-        description="The published sites' AUROC, weighted by test rows. Unlike the pooled one, "
-        "it gets no credit for differences in prevalence between sites."
+    pooled: Performance | None = Field(
+        description="Test rows together, of the sites that each group names."
     )
+    within_site_auroc: float | None = Field(
+        description="The mean of the sites' AUROCs, weighted by test rows."
+    )
+    within_site_interval: tuple[float, float] | None = None
+    within_site_sites: list[str] = Field([], description="Those that it covers.")
+    between_sites: BetweenSites | None = None
     importance: dict[str, float] = Field(
         description="The rise in test loss when a feature is shuffled within each site."
     )
     version: str = Field(description="The aggregator's version when the run began.")
+    result_version: int | None = Field(None, description="The one shown, if the run is finished.")
+    result_versions: list[ResultVersion] = Field([], description="One for each time it finished.")
 
 
 class RoundSite(View):

@@ -5,13 +5,14 @@ import re
 
 import httpx
 import pytest
+from sklearn.metrics import roc_auc_score
 
-from rarefed import RarefedError
+from rarefed import NodeClient, RarefedError, load_model
 from rarefed.simulation.in_process import federate
 from rarefed_aggregator import coordinator
 from rarefed_shared import documents
-from rarefed_shared.errors import ConflictError, InputError
-from tests.support import cohorts
+from rarefed_shared.errors import ConflictError, InputError, NotFoundError
+from tests.support import cohorts, figures
 from tests.support.waiting import until
 
 LONG = {"rounds": 50_000}
@@ -97,13 +98,79 @@ def test_a_finished_model_is_scored_and_calibrated_at_a_new_site(stack):
     newcomer = stack.node("east", cohorts.frame(900, 8, intercept=0.5))
     scored = client.wait(client.score_at(run.id, "east").id)
     east = scored.sites["east"]
-    assert east.external and east.metrics.auroc > 0.7 and 0.9 < east.metrics.observed_expected < 1.1
+    assert east.external and (east.training_rows, east.test_rows, east.rounds_trained) == (
+        0,
+        900,
+        0,
+    )
+    client.export(run.id, stack.folder / "shipped", version=1)
+    rows, model = cohorts.frame(900, 8, intercept=0.5), load_model(stack.folder / "shipped")
+    risk = model.predict_proba(rows)[:, 1]
+    assert east.metrics.auroc == pytest.approx(roc_auc_score(rows.outcome, risk))
+    assert east.metrics.observed_expected == pytest.approx(rows.outcome.sum() / risk.sum())
+    recalibrated = east.performance.recalibrated
+    assert east.metrics.observed_expected > 1.5 and not east.performance.model.by_construction
+    assert 0.98 < recalibrated.metrics.observed_expected < 1.02 and recalibrated.by_construction
+    page = stack.http.get(f"/v1/runs/{run.id}/report").text
+    assert re.findall(r"(\d+) occurred", page) == [f"{100 * east.metrics.observed_expected:.0f}"]
     assert (scored.model_sha256, scored.pooled) == (run.model_sha256, run.pooled)
     assert [model.run_id for model in newcomer.models()] == [run.id]
 
     stack.node("tiny", cohorts.frame(10, 9))
     refused = client.wait(client.score_at(run.id, "tiny").id)
     assert refused.state == "finished" and "tiny did not score the model" in refused.warnings[-1]
+
+
+def test_a_finished_result_never_changes_and_an_export_is_of_one_version(stack, tmp_path):
+    client = stack.federation()
+    first = stack.finish(cohorts.quick())
+    stack.node("east", cohorts.frame(300, 8))
+    scored = client.wait(client.score_at(first.id, "east").id)
+    page = stack.http.get(f"/v1/runs/{first.id}/report").text
+
+    client.extend(first.id, 50_000)
+    until(lambda: client.run(first.id).round > 10)
+    with pytest.raises(ConflictError, match="or name a finished version"):
+        client.export(first.id, tmp_path)
+    cancelled = client.cancel(first.id)
+    assert (cancelled.pooled, cancelled.result_version, "east" in cancelled.sites) == (
+        None,
+        None,
+        False,
+    )
+    assert client.export(first.id, tmp_path) == [
+        "This is version 2. The run has not finished since."
+    ]
+    assert json.loads((tmp_path / "result.json").read_text()) == scored.model_dump(mode="json")
+    assert json.loads((tmp_path / "model/model.json").read_text())["sha256"] == first.model_sha256
+    assert (tmp_path / "report.html").read_text() == page
+    assert (client.run(first.id, 1), client.run(first.id, 2)) == (first, scored)
+    with pytest.raises(NotFoundError, match="has no version 3"):
+        client.run(first.id, 3)
+
+
+def test_adding_rounds_makes_a_new_version_and_the_node_keeps_its_figures_for_each(stack):
+    client = stack.federation()
+    stack.node("few", figures.with_events(200, 3))
+    first = stack.finish(cohorts.quick(test_fraction=None, evaluation={"folds": 3}))
+    second = client.wait(client.extend(first.id, 2).id)
+    assert [(one.number, one.round) for one in second.result_versions] == [(1, 3), (2, 5)]
+    assert client.run(first.id, 1) == first and second.model_sha256 != first.model_sha256
+    assert second.sites["few"].metrics.reason_codes["auroc"] == "withheld"
+    node = NodeClient.of_state(stack.folder / "few/state")
+    own = list(node.results(first.id))
+    assert [(one.round, one.sha256) for one in own] == [
+        (5, second.model_sha256),
+        (3, first.model_sha256),
+    ]
+    assert own[0].performance.model.class_counts == {"well": 197, "ill": 3}
+    assert str(own[0].performance.model.metrics.brier) not in json.dumps(
+        [one.figures for one in node.ledger()]
+    )
+    (north, _) = stack.nodes["north"].results(first.id)
+    assert north.performance.model.metrics.auroc == second.sites["north"].metrics.auroc
+    with pytest.raises(NotFoundError, match="no figures for this run"):
+        list(node.results("0" * 12))
 
 
 def test_idempotency_keys_paging_and_the_limit_on_active_runs(stack, monkeypatch):

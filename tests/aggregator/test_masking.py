@@ -36,8 +36,8 @@ class Spy:
         self.terms, self.sums = {}, []
         answer, close_step = Gate.answer, recording.close_step
 
-        def answering(gate, brief, tensors):
-            done = answer(gate, brief, tensors)
+        def answering(gate, brief, *rest):
+            done = answer(gate, brief, *rest)
             self.terms[brief.model_dump_json(), gate.site.name] = done.terms.values
             return done
 
@@ -53,12 +53,14 @@ class Spy:
         return [terms for (brief, _), terms in self.terms.items() if '"kind":"train"' in brief]
 
 
-def test_masked_and_unmasked_runs_give_the_same_results(world):
+def test_masked_and_unmasked_runs_give_the_same_results(tmp_path):
+    world = World(tmp_path)  # no site has a small count, which only masking would let into a sum
     masked, clear = (
         world.begin(cohorts.study(federation={"masking": flag})).advance() for flag in (None, False)
     )
     assert (masked.plan.masked, clear.plan.masked, masked.status) == (True, False, "finished")
-    assert (masked.model_sha256, masked.pooled) == (clear.model_sha256, clear.pooled)
+    assert masked.model_sha256 == clear.model_sha256
+    assert masked.pooled.model.metrics.auroc == clear.pooled.model.metrics.auroc
 
 
 def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatch):

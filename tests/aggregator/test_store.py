@@ -61,7 +61,7 @@ def test_each_commit_reads_back_whole_and_checkpoints_do_not_pile_up(database, c
         assert stored.run.model_dump_json() == change.run.model_dump_json()
         arrays = arrays.after(change)
         np.testing.assert_equal(stored.arrays._asdict(), arrays._asdict())
-        assert count(database, tables.blobs) <= 4
+        assert count(database, tables.blobs) <= 4 + bool(change.model)
     assert [one.round for one in store.rounds(stored.run.id, 0, 99)] == [1, 2, 3]
     store.delete(stored.run.id, "admin")
     assert [count(database, table) for table in (tables.blobs, tables.rounds, tables.events)] == [

@@ -35,7 +35,7 @@ def _one_split(order):
 
     name, seed = order
     study, cohorts = _data(name)
-    settings = study.model_dump() | {"seed": seed}
+    settings = study.model_dump() | {"seed": seed, "test_fraction": 0.2}
     run, _ = federate(study := Study(**settings), cohorts)
     unmixed = {"training": {"imbalance": "none"}, "evaluation": {"local_baseline": False}}
     plain, _ = federate(Study(**settings | unmixed), cohorts)

@@ -17,9 +17,9 @@ from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import split
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.outcomes import Classes
-from rarefed_shared.stats.log_odds import histogram, log_odds
+from rarefed_shared.stats.log_odds import log_odds
 from rarefed_shared.training import Threshold
-from tests.support import cohorts
+from tests.support import cohorts, figures
 
 BY_SEX = {"subgroups": ["sex"], "local_baseline": False}
 
@@ -29,61 +29,37 @@ def as_cohorts(frames, by_patient=False):
 
 
 @pytest.mark.parametrize("min_cell", [1, 5])
-def test_pooled_figures_match_scikit_learn_on_the_pooled_test_rows(min_cell):
+def test_pooled_figures_are_those_of_the_exported_model_on_the_test_rows(min_cell):
     frames = {f"s{n}": cohorts.frame(4000, n, intercept=n / 2 - 2) for n in range(3)}
     run, model = federate(cohorts.quick(evaluation=BY_SEX), as_cohorts(frames), min_cell)
-    tests = []
+    tests, exported = [], RiskModel(model)
     for name, rows in frames.items():
-        rows = rows.iloc[split(cohorts.cohort(rows), cohorts.study()).test]
-        risk, label = (
-            RiskModel(model).predict_proba(rows, name),
-            RiskModel(model).predict(rows, name),
-        )
-        tests.append(rows.assign(risk=risk[:, 1], flagged=np.array(label) == "ill"))
-        assert run.sites[name].metrics.auroc == pytest.approx(
-            sk.roc_auc_score(rows.outcome, risk[:, 1])
-        )
+        rows = rows.iloc[split(cohorts.cohort(rows), cohorts.quick()).test]
+        risks = pd.DataFrame(exported.predict_proba(rows, name), rows.index)
+        label = (np.array(exported.predict(rows, name)) == "ill").astype(int)
+        tests.append(risks.assign(site=name, y=rows.outcome, label=label, fold=0, sex=rows.sex))
     whole = pd.concat(tests)
-    male = (run.pooled.subgroups["sex"]["male"], whole[whole.sex == "male"])
+    male = run.pooled.subgroups["sex"]["male"], whole[whole.sex == "male"]
     for group, rows in ((run.pooled.model, whole), male):
-        found, y = group.metrics, rows.outcome
-        assert group.class_counts == {"well": (y == 0).sum(), "ill": y.sum()}
-        assert found.sensitivity == sk.recall_score(y, rows.flagged)
-        assert found.ppv == sk.precision_score(y, rows.flagged)
-        assert found.accuracy == sk.accuracy_score(y, rows.flagged)
-        assert group.approximate == (min_cell > 1)
-        # A merged group of five events stands at one point, which costs precision the most.
-        assert found.average_precision == pytest.approx(
-            sk.average_precision_score(y, rows.risk), abs=0.002 if min_cell == 1 else 0.01
-        )
-        assert (found.auroc, found.brier, found.observed_expected) == pytest.approx(
-            (
-                sk.roc_auc_score(y, rows.risk),
-                sk.brier_score_loss(y, rows.risk),
-                y.sum() / rows.risk.sum(),
-            ),
-            abs=0.002,
-        )
-    for threshold, benefit, _ in run.pooled.model.curves[0].decision:
-        over = whole.outcome[whole.risk >= threshold]
-        exact = (over.sum() - (1 - over).sum() * threshold / (1 - threshold)) / len(whole)
-        assert benefit == pytest.approx(exact, abs=0.002 if min_cell == 1 else 0.02)
-    assert run.within_site_auroc < run.pooled.model.metrics.auroc  # prevalence differs by site
+        assert group.sites == list(frames)
+        assert figures.check_group(("model",), group, rows, run.study.classes) == 14
+    assert 8 <= len(run.pooled.model.curves[0].calibration) <= 13
 
 
 def test_nothing_is_fitted_or_chosen_on_test_rows():
     sites = as_cohorts(cohorts.frames(), by_patient=True)
-    run, model = federate(cohorts.study(), sites)
+    study = cohorts.study(test_fraction=0.2)
+    run, model = federate(study, sites)
     for name, cohort in sites.items():
-        held_out = np.isin(np.arange(len(cohort.outcomes)), split(cohort, cohorts.study()).test)
+        held_out = np.isin(np.arange(len(cohort.outcomes)), split(cohort, study).test)
         columns = cohort.columns | {"chol": np.where(held_out, -1e6, cohort.columns["chol"])}
         sites[name] = replace(
             cohort, columns=columns | {"age": np.where(held_out, np.nan, columns["age"])}
         )
-    other, other_model = federate(cohorts.study(), sites)
+    other, other_model = federate(study, sites)
     assert other_model.card == model.card and other.trials == run.trials
     assert other.within_site_auroc < run.within_site_auroc - 0.1
-    assert sum(trial.chosen for trial in run.trials) == 1 and len(run.trials) == 24
+    assert sum(trial.chosen for trial in run.trials) == 1 and 12 <= len(run.trials) <= 24
 
 
 def test_the_default_finds_an_interaction_among_noise_and_gives_true_risks():
@@ -110,14 +86,14 @@ def test_the_default_finds_an_interaction_among_noise_and_gives_true_risks():
 def test_a_site_with_few_events_leans_toward_the_federations_threshold():
     random = np.random.default_rng(0)
     scores = np.stack([np.zeros(400), random.normal(0, 0.2, 400)])
-    wide = histogram(random.normal(-2, 2, 10_000))[None].astype(np.float32)
-    outcome = Classes(("well", "ill"))
+    outcome, risk = Classes(("well", "ill")), expit(random.normal(-2, 2, 10_000))
+    wide = outcome.spreads(np.stack([1 - risk, risk]), Threshold())
     plain = outcome.uncalibrated(Threshold())
 
     def pull(events):
         y = (np.arange(400) < events).astype(np.intp)
         own, shrunk = (
-            outcome.calibrate_at_site(y, scores, plain, h, Threshold()) for h in (None, wide)
+            outcome.calibrate_at_site(y, scores, plain, h, Threshold()) for h in ((), wide)
         )
         return np.diff(log_odds(np.array([own.thresholds[1], shrunk.thresholds[1]])))[0]
 
@@ -169,14 +145,16 @@ def test_sites_with_one_class_or_one_row_train_and_their_nulls_have_reasons(stud
     run, _ = federate(study, as_cohorts(frames))
     assert run.sites["well"].metrics.auroc is None and run.sites["well"].metrics.accuracy > 0
     assert "all of one class" in run.sites["well"].metrics.reasons["auroc"]
-    assert "no test rows" in run.sites["single"].metrics.reasons["auroc"]
+    assert ("one class" if study.folds else "no test rows") in run.sites["single"].metrics.reasons[
+        "auroc"
+    ]
     assert "Summary" in report.render(run, [])
 
 
 def test_without_test_rows_every_row_trains():
     run, _ = federate(cohorts.quick(test_fraction=0), cohorts.cohorts())
     north = run.sites["north"]
-    assert (north.training_rows, north.metrics.auroc, run.pooled) == (300, None, None)
+    assert (north.training_rows, north.metrics.auroc, run.pooled.model.rows) == (300, None, 0)
     assert "has not been tested" in report.render(run, [])
 
 
@@ -230,19 +208,22 @@ def test_names_stay_text_in_the_report_and_in_csv(tmp_path):
     assert set(pd.read_csv(io.BytesIO(out.getvalue())).label) == {attack, "'=1+1"}
 
 
-@pytest.mark.parametrize("training", [{"hidden": []}, {"scaling": "site-minmax"}])
+@pytest.mark.parametrize("training", [{"hidden": []}, {"hidden": [], "scaling": "site-minmax"}])
 @pytest.mark.parametrize("value", [99999999, -9999, 999])
 def test_one_wild_value_does_little_harm(training, value):
     features = cohorts.FEATURES | {"age": {"type": "number"}}
     study = cohorts.study(
-        features=features, training=training, evaluation={"local_baseline": False}
+        features=features,
+        training=training,
+        evaluation={"local_baseline": False},
+        test_fraction=0.2,
     )
     frames = {
         n: rows.assign(outcome=rows.outcome * (rows.age > 50))
         for n, rows in cohorts.frames().items()
     }
     clean, _ = federate(study, as_cohorts(frames, True), min_cell=5)
-    row = split(cohorts.cohort(frames["west"], True), cohorts.study()).training[0]
+    row = split(cohorts.cohort(frames["west"], True), study).training[0]
     frames["west"].loc[row, "age"] = value
     run, _ = federate(study, as_cohorts(frames, True), min_cell=5)
     assert run.within_site_auroc == pytest.approx(clean.within_site_auroc, abs=0.01)

@@ -30,7 +30,8 @@ def test_stored_state_opens_and_its_runs_go_on(stack, tmp_path, version):
 
     client = stack.aggregator()
     run = client.run(then["finished"]["id"])
-    assert run.model_dump(mode="json", include=then["finished"].keys()) == then["finished"]
+    assert_holds(run.model_dump(mode="json"), then["finished"])
+    assert {site.rounds_trained for site in run.sites.values()} == {run.round}
     assert len(list(client.rounds(run.id))) == run.round
     node, _ = (stack.node(name, moved=True) for name in ("north", "south"))
     assert len(list(node.ledger(run.id))) == then["ledger_entries"]
@@ -39,6 +40,7 @@ def test_stored_state_opens_and_its_runs_go_on(stack, tmp_path, version):
 
     assert client.wait(then["active"]).state == "finished"  # under the approvals given back then
     assert client.wait(client.extend(run.id, 1).id).round == run.round + 1
+    assert_holds(client.run(run.id, version=1).model_dump(mode="json"), then["finished"])
 
 
 def assert_holds(now, then, place="run"):
@@ -70,6 +72,7 @@ def test_a_postgresql_database_opens_whole(stack, tmp_path, postgres_url):
     assert finished.sites["east"].external and runs["constant"].notices[-1].code == "constant-model"
     assert "withheld" in finished.sites["east"].metrics.reason_codes.values()
     client.export(finished.id, tmp_path / "again")
+    assert "is from Rarefed 0.1.0" in (tmp_path / "again/report.html").read_text()
     risks = load_model(tmp_path / "again").predict_proba(
         pd.read_csv(tmp_path / "north/rows.csv"), "north"
     )

@@ -6,48 +6,48 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rarefed.simulation.in_process import federate
-from rarefed_node.gate import disclosure
-from rarefed_node.gate.risks import by_level, whole
-from rarefed_shared.outcomes import Classes
-from rarefed_shared.training import Threshold
-from tests.support import cohorts
-
-OUTCOME = Classes(("well", "ill"))
-
-
-@given(st.lists(st.integers(0, 12), min_size=2, max_size=5))
-def test_blurring_keeps_the_total_and_leaves_large_counts_alone(counts):
-    blurred = disclosure.blur(np.array(counts), 5)
-    assert blurred.sum() == sum(counts) and blurred.min() >= 0
-    assert (blurred.tolist() == counts) or disclosure.small(counts, 5)
-
-
-@pytest.mark.parametrize("total", range(5, 41))
-def test_no_blurred_count_points_to_a_single_true_one(total):
-    """The origins of what is shown are all splits with a small count, on either side."""
-    origins = {}
-    for events in range(1, total):
-        if disclosure.small(counts := np.array([total - events, events]), 5):
-            origins.setdefault(tuple(disclosure.blur(counts, 5)), []).append(events)
-    assert origins and min(map(len, origins.values())) >= 4
-
-
-@given(st.lists(st.floats(-15, 15), min_size=5, max_size=200))
-def test_a_merged_histogram_has_no_small_bin(values):
-    counts = disclosure.merged_histogram(np.array(values), len(values), 5)
-    assert counts.sum() == len(values) and not disclosure.small(counts, 5)
+from rarefed_node.data.cohort import mix
+from rarefed_node.gate import disclosure, pools
+from rarefed_proto.v1 import masking_pb2 as masking
+from rarefed_shared import coverage
+from rarefed_shared.coverage import HIDES, HIDES_NOBODY, PUBLISHES, Census, Cover
+from rarefed_shared.errors import InputError
+from rarefed_shared.model.file import Model
+from rarefed_shared.steps.census import PRIME
+from rarefed_shared.steps.exact import PoolCounts
+from tests.support import cohorts, figures
+from tests.support.world import World
 
 
 def test_moments_do_not_carry_a_few_patients_values():
     few_seen = np.r_[[777.0] * 4, [np.nan] * 96]
     assert disclosure.number_moments(few_seen, 5) == (0, 0, 0)
     few_differ = np.r_[777.0, np.zeros(97), 888.0, np.nan]
-    assert disclosure.number_moments(few_differ, 5) == (100, 0, 0)
+    assert disclosure.number_moments(few_differ, 5) == (0, 0, 0)
     assert disclosure.number_moments(few_differ, 1) == pytest.approx(
         (99, 1665 / 99, np.nanvar(few_differ))
     )
-    codes = np.repeat([0, 1, 2, np.nan], [30, 3, 9, 1])
-    assert disclosure.level_counts(codes, 3, 5).tolist() == [34, 0, 9]
+
+
+def test_rounding_has_no_bias_and_gives_the_same_answer_each_time():
+    cells = np.repeat([0, 1, 2, 3], [30, 3, 9, 1])
+    keys = [mix(np.arange(43, dtype=np.uint64) + 100 * n) for n in range(2000)]
+    counts = np.array([disclosure.rounded(cells, 5, one, 5) for one in keys])
+    assert (
+        counts.mean(axis=0) == pytest.approx([30, 3, 9, 1, 0], abs=0.15) and not (counts % 5).any()
+    )
+    assert disclosure.rounded(cells[::-1], 5, keys[0][::-1], 5).tolist() == counts[0].tolist()
+
+
+def test_the_baseline_table_counts_no_patient_under_another_value():
+    """Three smokers in forty at each site were once counted with those who do not smoke."""
+    frames = {f"s{n}": cohorts.frame(40, n).assign(smoker=[1] * 3 + [0] * 37) for n in range(30)}
+    sites = {name: cohorts.cohort(rows) for name, rows in frames.items()}
+    run, model = federate(cohorts.quick(test_fraction=0), sites, min_cell=5)
+    smoker = run.baseline[2]
+    assert abs(smoker.mean - 3 / 40) < 2.5 * smoker.rounding_error < 0.03
+    assert run.baseline[0].mean == pytest.approx(np.mean([rows.age for rows in frames.values()]))
+    assert model.card.federation.scaling[2].spread == 0  # and still nothing is learnt of so few
 
 
 @given(st.lists(st.sampled_from([1.5, 2.25, 70.125, 903.0, 5555.5]), min_size=1, max_size=14))
@@ -56,51 +56,111 @@ def test_a_column_is_called_constant_only_at_a_value_that_many_patients_share(va
     assert not rows or variance or values.count(mean) >= 5
 
 
-def risks(events, rows=60):
-    scores = np.stack([np.zeros(rows), np.random.default_rng(0).normal(0, 1, rows)])
-    truth = (np.arange(rows) < events).astype(np.intp)
-    plain = OUTCOME.uncalibrated(Threshold())
-    return OUTCOME.summarise(truth, OUTCOME.risks(scores, plain), plain)
+@given(st.lists(st.integers(0, 6), min_size=2, max_size=5), st.binary(min_size=8, max_size=8))
+def test_a_probe_says_whether_a_pools_count_is_small(counts, secret):
+    pool = tuple(f"s{n}" for n in range(len(counts)))
+    census = Census(sites=pool, state="counted", min_cells=(5,), tables={"t": Cover(pool=pool)})
+    terms = (
+        pools.probes(PoolCounts({"t": np.array([[count, 50]])}), census, site, secret)["t"].values
+        for site, count in zip(pool, counts, strict=True)
+    )
+    assert np.count_nonzero(sum(terms) % PRIME == 0) == (0 < sum(counts) < 5)
 
 
-def test_one_to_four_events_all_read_the_same():
-    for events in range(1, 5):
-        found = whole(risks(events), 5)
-        assert found.counts.sum(axis=2).tolist() == [[58, 2]]
-        assert found.group.class_counts is None and not found.group.curves
-        assert set(found.group.metrics.reason_codes.values()) == {"withheld"}
-        assert found.group.metrics.auroc is found.group.metrics.loss is None
+@pytest.mark.parametrize("counts", [(1, 1), (1, 3), (2, 1)])
+def test_a_probe_looks_the_same_whatever_the_small_count(counts):
+    census = Census(
+        sites=("a", "b"), state="counted", min_cells=(5,), tables={"t": Cover(pool=("a", "b"))}
+    )
+
+    def total(secret):
+        asked = (PoolCounts({"t": np.array([count])}) for count in counts)
+        return sum(
+            pools.probes(one, census, site, secret)["t"].values
+            for one, site in zip(asked, "ab", strict=True)
+        )
+
+    totals = np.array([total(bytes([n // 256, n % 256])) for n in range(800)])
+    assert (totals % PRIME == 0).mean(axis=0) == pytest.approx([0.25] * 4, abs=0.06)
+    assert (totals % 2).mean() == pytest.approx(0.625, abs=0.04)  # a zero is the odd PRIME itself
 
 
-def test_a_small_confusion_cell_withholds_only_the_figures_it_follows_from():
-    found = whole(risks(8), 5)
-    assert found.group.metrics.auroc is not None
-    assert found.group.metrics.sensitivity is found.group.metrics.accuracy is None
-    assert found.flagged[0, 1] in (0, 8)
+def test_who_enters_a_pool():
+    both = {"a": HIDES, "b": HIDES, "c": PUBLISHES}
+    assert coverage.cover(both, masked=True).pool == ("a", "b")
+    assert not coverage.cover(both, masked=False).pool
+    assert not coverage.cover(both | {"b": PUBLISHES}, True).pool
+    assert not coverage.cover(both | {"b": HIDES_NOBODY}, True).pool
+    # b stays out of one coarser table. Then a, its partner in another, cannot enter either.
+    coarser = [Cover(hiding=("b",)), Cover(hiding=("a", "b"), pool=("a", "b"))]
+    assert coverage.cover(dict.fromkeys("abcd", HIDES), True, coarser).pool == ("c", "d")
 
 
-def test_a_small_subgroup_cannot_be_had_by_subtraction():
-    everyone = risks(30, 120)
-    left_over = set()
-    for few in range(1, 5):
-        sex = np.where((np.arange(120) < few) | (np.arange(120) >= 90), 0.0, 1.0)
-        female, male = by_level(everyone, sex, 2, 5)
-        assert female.group.class_counts is male.group.class_counts is None
-        left_over.add(30 - male.counts[0, 1].sum())
-    assert len(left_over) == 1
+def small_sites(folder, events, large=1):
+    frames = {f"s{n}": figures.with_events(100, count, n) for n, count in enumerate(events)}
+    frames |= {f"large{n}": cohorts.frame(400, 50 + n) for n in range(large)}
+    return World(folder, policy=figures.DEFAULT_POLICY, frames=frames)
 
 
-def test_a_small_site_counts_in_the_pool_but_totals_do_not_reveal_it():
-    left_over = set()
-    for events in (7, 13, 19):  # 1, 3 and 4 of them are test rows
-        sites = cohorts.cohorts({"a": 600, "b": 500})
-        rows = cohorts.frame(100, 9).assign(outcome=(np.arange(100) < events).astype(int))
-        run, _ = federate(cohorts.quick(), sites | {"small": cohorts.cohort(rows)}, min_cell=5)
-        assert run.sites["small"].metrics.reason_codes["auroc"] == "withheld"
-        assert run.pooled.model.rows == 240 and run.pooled.model.approximate
-        published = sum(run.sites[name].performance.model.class_counts["ill"] for name in sites)
-        left_over.add(run.pooled.model.class_counts["ill"] - published)
-    assert len(left_over) == 1
+def folded(**changes):
+    evaluation = {"folds": 3, "local_baseline": False} | changes.pop("evaluation", {})
+    return cohorts.quick({"rounds": 1}, evaluation=evaluation, **changes)
+
+
+@pytest.mark.parametrize(("events", "covered"), [([3], 2), ([1, 3], 2), ([2, 3], 4)])
+def test_small_sites_enter_only_together_and_with_enough_patients(tmp_path, events, covered):
+    run, _ = figures.finish(small_sites(tmp_path, events, large=2), folded())
+    assert len(run.pooled.model.sites) == covered
+    assert ("not-pooled" in {one.code for one in run.notices}) == (covered == 2)
+
+
+def test_a_sum_is_not_opened_when_a_small_sites_partner_drops_out_of_it(tmp_path):
+    world = small_sites(tmp_path, [3, 4], large=2).begin(folded(federation={"min_sites": 3}))
+    world.advance(lambda machine: machine.brief.step.kind == "evaluate")
+    world.phase(silent=["s1"])
+    assert world.machine.task("s0")[0].masking.phase == masking.PHASE_CONFIRM
+    for name in ("s0", "large0"):
+        assert "hide one another" in world.ask(name).frame.refusal.reason
+    run = world.advance(silent=["s1"])
+    assert (run.status, run.pooled.model.sites) == ("finished", ["large0", "large1"])
+
+
+def test_the_other_small_sites_stay_in_the_figures_when_one_is_lost(tmp_path):
+    world = small_sites(tmp_path, [4] * 5, large=0)
+    for phase in (8, 14, 22):
+        run, _ = figures.finish(world, folded(federation={"min_sites": 4}), {"s2": phase})
+        assert run.pooled.model.sites == ["s0", "s1", "s3", "s4"]
+
+
+def test_a_model_without_one_small_site_is_not_calibrated_by_its_partners(tmp_path):
+    """Its sum and the final model's would differ by that site's events."""
+    world = small_sites(tmp_path, [3, 4, 4], large=2)
+    world.begin(folded(evaluation={"leave_one_site_out": True}))
+    world.advance(lambda machine: machine.brief.step.kind == "calibrate")
+    brief, gate = world.machine.brief, world.responders["s1"]._worker._runs[world.run.id].gate
+    rows = gate.answer(brief, world.checkpoint, b"").terms.counts
+    assert [rows(f"rows {name}")[0] for name in ("final", "without large0", "without s0")] == [
+        100,
+        100,
+        0,
+    ]
+
+
+def test_a_raised_min_cell_is_not_passed_over(tmp_path):
+    world = small_sites(tmp_path, [8], large=1).begin(folded())
+    world.advance(lambda machine: machine.brief.step.kind == "calibrate")
+    cohorts.write_site(tmp_path / "s0", figures.with_events(100, 8), {"min_cell": 10})
+    assert "min_cell has been raised" in world.advance().error
+
+
+def test_sites_too_small_to_calibrate_together_predict_only_at_their_nodes(tmp_path):
+    run, published = figures.finish(world := small_sites(tmp_path, [1, 2], large=0), folded())
+    assert published == 0 and "no-calibration" in {one.code for one in run.notices}
+    with pytest.raises(InputError, match="predict at a node"):
+        world.commits[-1].model.fit(None)
+    own = Model.load(world.states["s1"].models.file(run.id))
+    risks = own.predict(cohorts.cohort(figures.with_events(100, 2, 1)).columns, "s1")[0][1]
+    assert risks.mean() == pytest.approx(0.02, abs=0.01)
 
 
 def test_a_site_with_few_events_keeps_its_prevalence_to_itself():

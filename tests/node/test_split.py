@@ -34,14 +34,32 @@ def test_a_patient_stays_on_one_side_and_in_one_fold(tmp_path):
         tmp_path / "x.csv"
     )
     cohort = Cohort.load(SiteFile(source=tmp_path / "x.csv", patient_id="MRN"), cohorts.study())
-    found = split(cohort, cohorts.study())
+    found = split(cohort, cohorts.study(test_fraction=0.2))
     assert not set(rows.mrn[found.training]) & set(rows.mrn[found.test])
     assert rows.mrn[found.test].nunique() == 18
     assert pd.Series(found.folds).groupby(rows.mrn[found.training].values).nunique().max() == 1
-    assert set(split(cohort, cohorts.study(seed=1)).test) != set(found.test)
+    assert set(split(cohort, cohorts.study(seed=1, test_fraction=0.2)).test) != set(found.test)
 
 
 def test_copies_of_one_row_fall_on_both_sides():
     rows = cohorts.frame(200).assign(age=50, chol=200, sex="male")
-    test = split(cohorts.cohort(rows), cohorts.study()).test
+    test = split(cohorts.cohort(rows), cohorts.quick()).test
     assert rows.iloc[test].groupby(["smoker", "outcome"]).ngroups == 4
+
+
+@given(st.integers(0, 2**63 - 1), st.integers(1, 150), st.integers(3, 10))
+def test_folds_take_every_row_and_share_out_each_class(seed, size, folds):
+    rows = cohorts.frame(size, size)
+    found = split(cohorts.cohort(rows), cohorts.study(seed=seed, evaluation={"folds": folds}))
+    assert sorted(found.training) == list(range(size))
+    for label in (0, 1):
+        counts = np.bincount(
+            found.folds[rows.outcome.values[found.training] == label], minlength=folds
+        )
+        assert np.ptp(counts) <= 1
+
+
+def test_sites_with_one_event_do_not_all_put_it_in_one_fold():
+    sites = [cohorts.frame(30, n).assign(outcome=[1] + [0] * 29) for n in range(30)]
+    splits = (split(cohorts.cohort(rows), cohorts.study()) for rows in sites)
+    assert {one.folds[one.training == 0][0] for one in splits} == {0, 1, 2, 3, 4}

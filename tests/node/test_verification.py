@@ -11,7 +11,7 @@ import structlog
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rarefed.simulation.sites import from_files
+from rarefed.simulation.sites import POLICIES, from_files
 from rarefed_aggregator.run import commands
 from rarefed_node import views
 from rarefed_node.gate.gate import Gate
@@ -375,5 +375,5 @@ def test_a_simulation_requires_masking_only_where_a_site_file_says_so(tmp_path):
     for name, policy in {"silent": "{min_cell: 3}", "stated": "{require_masking: true}"}.items():
         paths[name] = cohorts.write_site(tmp_path / name, cohorts.frame(50))
         paths[name].write_text(f"source: rows.csv\npolicy: {policy}\n")
-    files = from_files(paths, tmp_path / "simulated")
+    files = from_files(paths, POLICIES["open"], tmp_path / "simulated")
     assert [load(file).policy.require_masking for file in files.values()] == [False, True]

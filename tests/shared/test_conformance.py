@@ -5,6 +5,7 @@ from typing import get_args
 import numpy as np
 import onnxruntime
 import pytest
+from scipy.special import log_softmax
 
 from rarefed.simulation.in_process import federate
 from rarefed_node.gate.gate import Gate
@@ -76,8 +77,13 @@ def test_derivatives_match_finite_differences(outcome):
         np.testing.assert_allclose(curvature[k], bend, rtol=1e-5)
 
     zero = np.zeros(kind.outputs)
-    fitted = intercepts.fit(kind, y, raw, zero, 1e-9, kind.starting_intercepts(y), 1e-9)
+    fitted = intercepts.fit(kind, y, raw, zero, 1e-9, 1e-9)
     np.testing.assert_allclose(*kind.derivatives(y, raw + fitted[:, None])[:2], rtol=1e-6)
+
+    slopes = np.array([0.125, 1, 8])
+    best = [s * raw + intercepts.fit(kind, y, s * raw, zero, 1e-9, 1e-9)[:, None] for s in slopes]
+    exact = [-log_softmax(one, axis=0)[y, np.arange(len(y))].sum() for one in best]
+    np.testing.assert_allclose(kind.refitted_losses(y, raw, slopes), exact, atol=0.05)
 
 
 @every_outcome
@@ -135,5 +141,5 @@ def test_the_gate_lets_out_nothing_that_a_step_has_not_declared(monkeypatch, for
     gate = Gate(SiteData("a", study, cohorts.cohort(cohorts.frame(50)), Trainer()), 5)
     with pytest.raises((AssertionError, KeyError), match=r"moments|does not declare"):
         gate.answer(
-            Brief(run_id="0" * 12, plan=plan, tensors="", keys={"a": ""}, members=("a",)), {}
+            Brief(run_id="0" * 12, plan=plan, tensors="", keys={"a": ""}, members=("a",)), {}, b""
         )

@@ -3,22 +3,27 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.special import expit, logit
 from sklearn import metrics as sk
+from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.proportion import proportion_confint
 
 from rarefed.simulation import synthetic
 from rarefed_shared.outcomes import Classes, intercepts, thresholds
+from rarefed_shared.outcomes.class_risks import ClassRisks
 from rarefed_shared.results import Assessment
-from rarefed_shared.stats.curves import curves
-from rarefed_shared.stats.log_odds import BIN_LOG_ODDS, histogram
-from rarefed_shared.stats.metrics import measure
-from rarefed_shared.stats.scored import Scored
+from rarefed_shared.stats import between_sites, curves, metrics
 from rarefed_shared.training import Threshold
 
 
 def scored(risk, truth, threshold=0.3):
-    return Scored.from_rows(np.stack([1 - risk, risk]), truth, (risk >= threshold).astype(int))
+    labels = (risk >= threshold).astype(int)
+    return ClassRisks(("a", "b"), np.stack([1 - risk, risk]), truth, labels, 0 * truth)
+
+
+def measure(kind, rows):
+    return metrics.measure(kind, rows.figures(), metrics.TWO_CLASSES)
 
 
 def sample(seed, rows):
@@ -67,7 +72,7 @@ def test_many_class_figures_match_scikit_learn():
     random = np.random.default_rng(0)
     risks = random.dirichlet([4, 2, 1], 500)
     y, labels = random.multinomial(1, risks).argmax(axis=1), risks.argmax(axis=1)
-    found = measure(Assessment, Scored.from_rows(risks.T, y, labels))
+    found = measure(Assessment, ClassRisks(("a", "b", "c"), risks.T, y, labels, 0 * y))
     assert (found.loss, found.accuracy, found.macro_f1, found.auroc, found.brier) == pytest.approx(
         (
             sk.log_loss(y, risks),
@@ -89,7 +94,8 @@ def test_every_null_has_a_reason_and_nothing_is_nan(rows):
 
 def test_net_benefit_by_hand():
     risk, y = np.array([0.1, 0.3, 0.4, 0.6, 0.9]), np.array([0, 0, 1, 0, 1])
-    by_threshold = {t: rest for t, *rest in curves(scored(risk, y)[0], "ill").decision}
+    terms = curves.group_terms(curves.places(risk, [0.25, 0.5]), 3, y == 1, risk, risk)
+    by_threshold = {t: rest for t, *rest in curves.curves("ill", terms, [0.25, 0.5]).decision}
     # At 0.25 four rows are flagged: two events, and two others that each cost 1/3 of an event.
     assert by_threshold[0.25] == pytest.approx([(2 - 2 / 3) / 5, (2 - 3 / 3) / 5], abs=1e-5)
 
@@ -115,7 +121,7 @@ def test_intervals_cover_the_truth_on_generated_cohorts():
 def test_intercepts_match_a_regression_with_an_offset():
     risk, y = sample(2, 500)
     scores, zero = np.stack([0 * risk, logit(risk) + 6]), np.zeros(2)
-    fitted = intercepts.fit(Classes(("a", "b")), y.astype(int), scores, zero, 1e-6, zero, 1e-6)
+    fitted = intercepts.fit(Classes(("a", "b")), y.astype(int), scores, zero, 1e-6, 1e-6)
     glm = sm.GLM(y, np.ones(500), sm.families.Binomial(), offset=scores[1] - 6).fit()
     assert fitted[1] - fitted[0] == pytest.approx(glm.params[0] - 6, abs=1e-4)
 
@@ -123,10 +129,10 @@ def test_intercepts_match_a_regression_with_an_offset():
 def test_thresholds_do_what_they_state_on_calibrated_risks():
     random = np.random.default_rng(0)
     log_odds = random.normal(-2.5, 1.4, 200_000)
-    y, counts = random.random(200_000) < expit(log_odds), histogram(log_odds) * 1.0
+    y = random.random(200_000) < expit(log_odds)
 
     def cut(**rule):
-        return thresholds.best_cut(BIN_LOG_ODDS, counts, Threshold(**rule))
+        return thresholds.spread_of(expit(log_odds), Threshold(**rule)).cut
 
     assert sk.recall_score(y, log_odds >= cut(sensitivity=0.9)) == pytest.approx(0.9, abs=0.01)
     best = max(sk.f1_score(y, log_odds >= c, average="macro") for c in np.arange(-2, 0.1, 0.25))
@@ -136,4 +142,48 @@ def test_thresholds_do_what_they_state_on_calibrated_risks():
 def test_rounding_alone_gives_no_interval_for_the_brier_score():
     for risk in np.linspace(0.05, 0.95, 50):
         same = scored(np.full(3, risk), np.ones(3, int))
-        assert "brier" not in measure(Assessment, same).intervals
+        assert not {"brier", "observed_expected"} & measure(Assessment, same).intervals.keys()
+
+
+def delong(y, *risks):
+    """The areas and their covariance, from every pair of rows."""
+    wins = [np.sign(np.subtract.outer(one[y == 1], one[y == 0])) / 2 + 0.5 for one in risks]
+    by_event, by_other = ([one.mean(axis=axis) for one in wins] for axis in (1, 0))
+    return np.mean(by_event, axis=1), np.cov(by_event) / y.sum() + np.cov(by_other) / (1 - y).sum()
+
+
+def test_the_mean_auroc_and_the_gain_have_delongs_intervals():
+    random, ranking, gain, means, variances, rows = np.random.default_rng(0), 0, 0, 0, 0, (90, 400)
+    for size in rows:
+        risk, y = sample(size, size)
+        other = expit(logit(risk) + random.normal(0, 1, size))
+        ranking += scored(risk, y).terms("ranking")
+        gain += scored(risk, y).gain_terms(scored(other, y))
+        areas, covariance = delong(y, risk, other)
+        means += size / sum(rows) * areas
+        variances += (size / sum(rows)) ** 2 * covariance
+    half = 1.959964 * np.sqrt(variances[0, 0]) / (means[0] * (1 - means[0]))
+    bounds = expit(logit(means[0]) + np.array([0, -half, half]))
+    assert metrics.of_ranking(ranking)["auroc"] == pytest.approx(bounds)
+    paired = stats.norm(means[0] - means[1], np.sqrt([1, -1] @ variances @ [1, -1]))
+    assert metrics.gain(gain).interval == pytest.approx(paired.interval(0.95))
+
+
+@pytest.mark.parametrize("sites", [3, 4, 30])
+def test_the_random_effects_summary_matches_statsmodels(sites):
+    random = np.random.default_rng(sites)
+    values, errors = random.normal(1.2, 0.6, sites), random.uniform(0.05, 0.3, sites)
+    published = {
+        str(n): Assessment(
+            auroc=expit(v), intervals={"auroc": expit(stats.norm(v, e).interval(0.95))}
+        )
+        for n, (v, e) in enumerate(zip(values, errors, strict=True))
+    }
+    found = between_sites.summary(published | {"withheld": Assessment()})
+    theirs = combine_effects(values, errors**2, method_re="dl")
+    variance = max(theirs.var_hksj_re, theirs.var_eff_w_re)
+    assert theirs.tau2 > 0 and found.sites == list(published)
+    assert logit(found.auroc) == pytest.approx(theirs.mean_effect_re)
+    for ours, freedom, spread in ((found.interval, 1, 0), (found.new_site, 2, theirs.tau2)):
+        t = stats.t(sites - freedom, theirs.mean_effect_re, np.sqrt(variance + spread))
+        assert ours == pytest.approx(expit(t.interval(0.95)), abs=1e-6)

@@ -128,6 +128,7 @@ name: pinned
 target: {column: died, classes: {alive: [0], dead: [1]}}
 features: {age: {type: number, range: [18, 110]}, sex: {type: category, values: [f, m]}}
 training: {rounds: 5, hidden: [8], threshold: {risk: 0.1}}
+test_fraction: 0.2
 """
 
 
@@ -137,6 +138,14 @@ def test_the_digest_is_that_of_the_first_release_whatever_fields_are_added():
     )
     study = documents.parse(Study, PINNED.encode(), "x")
     assert study.digest() == released
+
+    # Without a test_fraction it is cross-validated, which nobody has approved. A paper's is not.
+    unstated, paper = PINNED.replace("test_fraction: 0.2", ""), "recipe: paper-mixup"
+    digests = [
+        documents.parse(Study, text.encode(), "x").digest()
+        for text in (unstated, unstated + paper, PINNED + paper)
+    ]
+    assert digests[0] != released and digests[1] == digests[2]
 
     class LaterFeature(Feature):
         formula: str | None = None

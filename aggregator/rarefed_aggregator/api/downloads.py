@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
 from rarefed_aggregator.api.context import Leading, Parts
-from rarefed_aggregator.api.runs import TheRun
+from rarefed_aggregator.api.runs import TheRun, Version
 from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import results
 from rarefed_aggregator.run.state import RunRecord
@@ -20,10 +20,10 @@ router = APIRouter(prefix="/runs/{id}", tags=["results"])
 _PLOTTED_ROUNDS = 250
 
 
-def _archive(run: RunRecord, parts: Leading) -> bytes:
+def _archive(run: RunRecord, parts: Leading, version: int | None) -> bytes:
     store = parts.coordinator.store
-    if archive := store.finished_model(run.id):
-        return archive
+    if version := version or len(run.versions):
+        return store.model(run.id, version)
     if not run.round:
         raise ConflictError(f"Run {run.id} has not finished a round, so it has no model yet.")
     stored = store.load(run.id)
@@ -36,25 +36,29 @@ def _attachment(content: bytes, name: str, kind: str) -> Response:
 
 
 @router.get("/model", response_class=Response, responses=http.ZIP)
-def get_model(run: TheRun, parts: Parts) -> Response:
-    """The model as it was when the run last finished, or else after its latest round."""
-    return _attachment(_archive(run, parts), f"model-{run.id}.zip", "application/zip")
+def get_model(run: TheRun, parts: Parts, version: Version = None) -> Response:
+    """The model of a version: by default the latest, or with none yet that of the last round."""
+    return _attachment(_archive(run, parts, version), f"model-{run.id}.zip", "application/zip")
 
 
 @router.get(
     "/onnx", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
 )
-def get_onnx(run: TheRun, parts: Parts, site: str | None = None) -> Response:
+def get_onnx(
+    run: TheRun, parts: Parts, site: str | None = None, version: Version = None
+) -> Response:
     """The same model as ONNX, with the federation's calibration or with that of `site`."""
     from rarefed_shared.model.onnx_export import to_onnx  # slow to import
 
-    content = to_onnx(Model.from_archive(_archive(run, parts)), site)
+    content = to_onnx(Model.from_archive(_archive(run, parts, version)), site)
     return _attachment(content, f"model-{run.id}.onnx", "application/octet-stream")
 
 
 @router.get("/report", response_class=HTMLResponse)
-async def get_report(run: TheRun, parts: Parts) -> str:
-    """The run's report, as one self-contained page."""
+async def get_report(run: TheRun, parts: Parts, version: Version = None) -> str:
+    """The report on that same model, as one self-contained page."""
+    if version := version or len(run.versions):
+        run = await asyncio.to_thread(parts.coordinator.store.result, run.id, version)
     view = parts.coordinator.view(run)
     return await asyncio.to_thread(lambda: report.render(view, _rounds_to_plot(run, parts)))
 
@@ -66,4 +70,5 @@ def get_curves(run: TheRun, parts: Parts) -> str:
 
 
 def _rounds_to_plot(run: RunRecord, parts: Leading) -> list[views.Round]:
-    return parts.coordinator.store.rounds(run.id, 0, run.round, 1 + run.round // _PLOTTED_ROUNDS)
+    every = 1 + run.round // _PLOTTED_ROUNDS
+    return parts.coordinator.store.rounds(run.id, 0, run.round // every, every)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Path, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from rarefed_aggregator.api.context import Admin, Operator, Parts, TheService, Viewer
@@ -29,6 +29,9 @@ async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer
 
 
 TheRun = Annotated[RunRecord, Depends(_run)]
+Version = Annotated[
+    int | None, Query(ge=1, lt=2**31, description="Of the run's result. Each finish makes one.")
+]
 
 
 async def _carry_out(
@@ -74,8 +77,10 @@ async def list_runs(parts: Parts, _: Viewer, page: Page) -> list[views.RunSummar
 
 
 @router.get("/{id}")
-async def get_run(run: TheRun, parts: Parts) -> views.Run:
-    """A run's state, and its results once it has finished."""
+async def get_run(run: TheRun, parts: Parts, version: Version = None) -> views.Run:
+    """A run's state, and its results once it has finished. With `version`, as it was then."""
+    if version:
+        run = await asyncio.to_thread(parts.coordinator.store.result, run.id, version)
     return parts.coordinator.view(run)
 
 
@@ -89,7 +94,7 @@ async def delete_run(caller: Admin, run: TheRun, parts: Parts) -> None:
 async def add_rounds(
     caller: Operator, run: TheRun, more: views.MoreRounds, parts: Parts
 ) -> views.Run:
-    """Trains the model on, then calibrates and evaluates it again. Role: operator."""
+    """Trains the model on, then evaluates it as a new version. Role: operator."""
     audited = AuditedAction(caller.name, f"add {more.rounds} rounds")
     return await _carry_out(parts, run, lambda r, c: commands.extend(r, c, more.rounds), audited)
 

@@ -20,7 +20,7 @@ class Series:
     name: str  # empty for one that the legend leaves out
     points: Sequence[Point]
     colour: str
-    kind: Literal["line", "dots", "line and dots", "rings", "area"] = "line"
+    kind: Literal["line", "dots", "line and dots", "rings"] = "line"
     dash: str = ""
     width: float = 2
 
@@ -96,7 +96,8 @@ def forest(
         points = []
         for row, (_, estimates) in enumerate(rows):
             value, interval = estimates[place]
-            y = -row - 0.27 * (place - (len(names) - 1) / 2)
+            is_alone = sum(one.value is not None for one in estimates) == 1
+            y = -row - 0.27 * (place - (len(names) - 1) / 2) * (not is_alone)
             if value is not None:
                 points.append((value, y))
                 seen += [value, *(interval or ())]

@@ -21,9 +21,7 @@ from rarefed_shared.results import Curves, Group, Performance
 _SHOWN_FEATURES = 25
 
 
-def _calibration(after: Curves, before: Curves | None, suffix: str) -> Chart:
-    shown = [(after, "Recalibrated" if before else "Model", BLUE, "")]
-    shown += [(before, "Before recalibration", ORANGE, "6 3")] if before else []
+def _calibration(shown: list[tuple[str, Curves]], suffix: str) -> Chart:
     series = [
         Series(
             name,
@@ -32,7 +30,7 @@ def _calibration(after: Curves, before: Curves | None, suffix: str) -> Chart:
             "line and dots",
             dash,
         )
-        for points, name, colour, dash in shown
+        for (name, points), colour, dash in zip(shown, PALETTE, DASHES, strict=False)
     ]
     top = max(max(point) for one in series for point in one.points)
     x, y = (axis(label, 0, top, percent=True) for label in ("Predicted risk", "Observed"))
@@ -42,7 +40,7 @@ def _calibration(after: Curves, before: Curves | None, suffix: str) -> Chart:
 
 def _decision(curves: Curves, suffix: str) -> Chart:
     top = max(max(model, everyone) for _, model, everyone in curves.decision)
-    useful = [t for t, model, _ in curves.decision if model > 0.03 * top]
+    useful = [t for t, model, _ in curves.decision if model > 0.03 * top] or [curves.decision[0][0]]
     x = axis("Risk threshold", 0, min(max([0.05, *useful]) * 1.2, 1), percent=True)
     y = axis("Net benefit", 0, max(top, 0.001))
     rows = [row for row in curves.decision if row[0] <= x.high]
@@ -51,7 +49,12 @@ def _decision(curves: Curves, suffix: str) -> Chart:
         x,
         y,
         [
-            Series("Model", [(t, model) for t, model, _ in rows], BLUE),
+            Series(
+                "Model",
+                [(t, model) for t, model, _ in rows],
+                BLUE,
+                "line and dots" if len(rows) < 15 else "line",
+            ),
             Series("Treat all", [(t, everyone) for t, _, everyone in rows], ORANGE, dash="6 3"),
             Series("Treat none", [(0, 0), (x.high, 0)], GREY, dash="2 2", width=1),
         ],
@@ -60,29 +63,33 @@ def _decision(curves: Curves, suffix: str) -> Chart:
 
 def _distribution(curves: Curves, suffix: str) -> Chart:
     series = []
-    for place, name, colour, dash in ((1, "Others", ORANGE, "6 3"), (2, curves.event, BLUE, "")):
-        total = max(sum(row[place] for row in curves.distribution), 1)
-        points = [
-            point
-            for row in curves.distribution
-            for low, share in [(row[0], row[place] / total)]
-            for point in ((low, 0), (low, share), (low + 0.05, share), (low + 0.05, 0))
-        ]
-        series.append(Series(name, points, colour, "area", dash, 1.2))
-    right, top = (max(point[i] for one in series for point in one.points) for i in (0, 1))
-    x, y = axis("Predicted risk", 0, right, True), axis("Share of the group", 0, top, True)
+    for place, name, colour, dash in ((2, curves.event, BLUE, ""), (1, "Others", ORANGE, "6 3")):
+        counts = [row[place] for row in curves.distribution]
+        over = (sum(counts[start:]) / max(sum(counts), 1) for start in range(len(counts)))
+        points = [(row[0], share) for row, share in zip(curves.distribution, over, strict=True)]
+        series.append(Series(name, points, colour, dash=dash))
+    x = axis("Predicted risk", 0, curves.distribution[-1][0], percent=True)
+    y = axis("Share with this risk or more", 0, 1, percent=True)
     return Chart(f"Risk by outcome{suffix}", x, y, series)
 
 
 def of_performance(performance: Performance) -> Iterator[Chart]:
-    after = performance.model.curves
-    before = (
-        {c.event: c for c in performance.uncalibrated.curves} if performance.uncalibrated else {}
-    )
-    for curves in after:
-        if curves.calibration and curves.decision and curves.distribution:
-            suffix = f": {curves.event}" * (len(after) > 1)
-            yield _calibration(curves, before.get(curves.event), suffix)
+    others = [
+        ("Recalibrated", performance.recalibrated),
+        ("Uncalibrated", performance.uncalibrated),
+    ]
+    drawn = performance.model.holding("curves").curves
+    for place, curves in enumerate(drawn):
+        suffix = f": {curves.event}" * (len(drawn) > 1)
+        shown = [("As shipped" if performance.recalibrated else "Model", curves)]
+        shown += [
+            (name, theirs[place])
+            for name, one in others
+            if one and (theirs := one.holding("curves").curves)
+        ]
+        if curves.calibration:
+            yield _calibration(shown, suffix)
+        if curves.decision and curves.distribution:
             yield _decision(curves, suffix)
             yield _distribution(curves, suffix)
 
@@ -90,19 +97,45 @@ def of_performance(performance: Performance) -> Iterator[Chart]:
 def _auroc(group: Group | None) -> Estimate:
     if group is None:
         return Estimate(None)
-    return Estimate(group.metrics.auroc, group.metrics.intervals.get("auroc"))
+    metrics = group.holding("auroc").metrics
+    return Estimate(metrics.auroc, metrics.intervals.get("auroc"))
+
+
+def between_sites(run: views.Run) -> Chart | None:
+    """The forest plot: each site that published its AUROC, and what they show together."""
+    rows = [
+        (name, [_auroc(one.performance.model), Estimate(None)])
+        for name, one in run.sites.items()
+        if one.performance and one.metrics.auroc is not None and not one.external
+    ]
+    summaries = {"Mean within sites": Estimate(run.within_site_auroc, run.within_site_interval)}
+    if together := run.between_sites:
+        summaries["Random effects"] = Estimate(together.auroc, together.interval)
+        if together.new_site:
+            summaries["Range at a new site"] = Estimate(together.auroc, together.new_site)
+    if not rows or len(run.within_site_sites) < 2:
+        return None
+    rows += [(name, [Estimate(None), summary]) for name, summary in summaries.items()]
+    return forest("AUROC by site", "AUROC and 95% interval", rows, ["Site", "Summary"], 0.5)
 
 
 def by_site(run: views.Run, against: str, name: str) -> Chart | None:
     """Each site's AUROC beside that of its `local` or its `left_out` model, if there is one."""
+    performances = [(site, one.performance) for site, one in run.sites.items() if not one.external]
     rows = [
-        (site, [_auroc(one.performance.model), _auroc(getattr(one.performance, against))])
-        for site, one in run.sites.items()
-        if one.performance and one.metrics.auroc is not None
+        (site, [_auroc(one.model), other])
+        for site, one in (*performances, ("Mean within sites", run.pooled))
+        if one and (other := _auroc(getattr(one, against))).value is not None
     ]
-    if not any(other.value is not None for _, (_, other) in rows):
+    if not rows:
         return None
-    return forest("AUROC by site", "AUROC and 95% interval", rows, ["Federated", name], 0.5)
+    return forest(
+        f"AUROC: federated, and {name.lower()}",
+        "AUROC and 95% interval",
+        rows,
+        ["Federated", name],
+        0.5,
+    )
 
 
 def importance(run: views.Run) -> Chart | None:

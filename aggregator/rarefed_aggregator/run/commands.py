@@ -95,7 +95,8 @@ def _begin_again(change: Change) -> None:
     run, old = change.run, change.run.training
     plan = Plan(study=old.study, roster=old.roster, added_rounds=old.added_rounds)
     run.training, tensors, _ = plan.start({})
-    run.verifiable, run.last_round, run.salt = True, None, 0
+    run.verifiable, run.last_round, run.salt, run.rounds_trained = True, None, 0, {}
+    change.clear_figures()
     change.set_checkpoint(tensors)
     change.tell("state", "begun again, so that its sites can check each step")
 
@@ -119,6 +120,7 @@ def extend(run: RunRecord, checkpoint: Tensors, rounds: int) -> Change:
     plan = change.run.training.extended(rounds, checkpoint)
     if plan.position != change.run.training.position:
         change.run.salt, change.run.salt_token = 0, ""
+    change.clear_figures()
     change.run.training = plan
     change.tell("state", f"extended by {rounds} to {change.run.rounds} rounds")
     return change
@@ -153,6 +155,11 @@ def score(run: RunRecord, checkpoint: Tensors, site: str) -> Change:
     change = _begin(run, "score")
     if site in run.training.roster:
         raise ConflictError(f"{site} trained this model; its results are in the run.")
+    if trained := run.rounds_trained.get(site):
+        raise ConflictError(
+            f"{site} trained this model for {trained} of its {run.round} rounds, so its patients "
+            "are not new to it."
+        )
     change.run.scoring = run.training.scoring_at(site, checkpoint)
     change.tell("state", f"scoring at {site}")
     return change

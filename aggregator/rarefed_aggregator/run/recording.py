@@ -52,7 +52,8 @@ def _record_reports(change: Change, reports: Reports) -> None:
     for site, report in reports.items():
         for one in report.warnings:
             change.warn(Notice(code=one.code, message=f"{site}: {one.message}", column=one.column))
-    if record := run.last_round:  # its metrics ride on the step after it
+    # A round's metrics ride on a later step.
+    if (record := run.last_round) and any(report.training for report in reports.values()):
         sites = dict(record.sites)
         for site, report in reports.items():
             if report.training:
@@ -74,11 +75,22 @@ def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports:
         missing = [site for site in run.plan.roster if site not in reports]
         sites = {s: views.RoundSite(loss=r.loss, metrics=_NOT_YET) for s, r in reports.items()}
         run.last_round = views.Round(round=run.round, loss=loss, sites=sites, missing=missing)
+        run.rounds_trained = run.rounds_trained | {
+            s: run.rounds_trained.get(s, 0) + 1 for s in reports
+        }
         run.model_sha256 = digest(tensors[FINAL])
-        run.results, run.pooled, run.importance = {}, None, {}
         change.rounds.append(run.last_round)
         without = f", without {', '.join(missing)}" if missing else ""
         change.tell("round", f"round {run.round}: loss {loss:.4f}{without}")
+
+
+def _warn_of_uncovered(change: Change, covered: list[str], reports: Reports) -> None:
+    if uncovered := [site for site in reports if site not in covered]:
+        message = (
+            f"The pooled figures leave out {', '.join(uncovered)}, so that no total gives away a "
+            "small count. Each site sees its own figures on its node."
+        )
+        change.warn(Notice(code="not-pooled", message=message))
 
 
 def _finish(change: Change, tensors: Tensors, reports: Reports) -> None:
@@ -90,5 +102,11 @@ def _finish(change: Change, tensors: Tensors, reports: Reports) -> None:
             "risk, so it has learnt nothing there. Try the default recipe or a lower learning_rate."
         )
         change.warn(Notice(code="constant-model", message=message))
+    if run.pooled and not run.scoring:
+        _warn_of_uncovered(change, run.pooled.model.sites or [], reports)
     change.end("finished")
+    version = views.ResultVersion(
+        number=len(run.versions) + 1, round=run.round, model_sha256=run.model_sha256
+    )
+    run.versions += (version,)
     change.model = results.model_of(run, tensors)

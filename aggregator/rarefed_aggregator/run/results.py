@@ -8,9 +8,13 @@ from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.model.file import Fit, Model
 from rarefed_shared.notices import Absence, Hold, undefined
-from rarefed_shared.results import Assessment
+from rarefed_shared.results import Assessment, Performance
+from rarefed_shared.stats import between_sites
+from rarefed_shared.stats.metrics import NO_ROWS
+from rarefed_shared.steps.context import FINAL
 
 _MISSED = Absence(code="undefined", message="the site missed the evaluation's deadline")
+_LEFT = undefined("the site left the run before it was evaluated")
 _NOT_YET = Absence(code="pending", message="the run has not been evaluated")
 
 
@@ -18,7 +22,7 @@ def model_of(run: RunRecord, checkpoint: Tensors) -> Model:
     plan = run.training
     own = {site: report.calibration for site, report in run.results.items()}
     if not plan.settings.calibrate:
-        own = dict.fromkeys((*plan.roster, *own), plan.findings.calibration)
+        own = dict.fromkeys((*plan.roster, *own), plan.findings.models[FINAL].calibration)
     fits = {site: Fit(calibration=own.get(site)) for site in sorted({*plan.roster, *own})}
     return plan.model(run.id, checkpoint, fits)
 
@@ -29,7 +33,9 @@ def _site(run: RunRecord, name: str) -> views.RunSite:
     if performance:
         metrics = performance.model.metrics
     elif result:
-        metrics = Assessment.missing(undefined("the site has no test rows"))
+        metrics = Assessment.missing(NO_ROWS)
+    elif name in run.excluded:
+        metrics = Assessment.missing(_LEFT)
     elif run.status == "finished":
         metrics = Assessment.missing(_MISSED)
     else:
@@ -38,21 +44,41 @@ def _site(run: RunRecord, name: str) -> views.RunSite:
     return views.RunSite(
         **(flow.model_dump() if flow else {}),
         threshold=calibration.thresholds[1] if calibration else None,
-        external=name not in run.training.roster,
+        external=bool(result) and name not in run.training.roster,
+        rounds_trained=run.rounds_trained.get(name, 0),
         metrics=metrics,
         performance=performance,
     )
 
 
+def _within_sites(pooled: Performance | None, sites: Mapping[str, views.RunSite]) -> dict[str, Any]:
+    if pooled and pooled.model.sites is not None:
+        group = pooled.model.holding("auroc")
+        lacking = {
+            n for n, s in sites.items() if s.metrics.reason_codes.get("auroc") == "undefined"
+        }
+        covered = group.sites if group.metrics.auroc is not None else None
+        return {
+            "within_site_auroc": group.metrics.auroc,
+            "within_site_interval": group.metrics.intervals.get("auroc"),
+            "within_site_sites": [name for name in covered or () if name not in lacking],
+        }
+    # The pooled AUROC of 0.1.0 ranked across sites.
+    areas = {
+        n: (s.test_rows or 0, s.metrics.auroc)
+        for n, s in sites.items()
+        if s.metrics.auroc is not None
+    }
+    weight = sum(rows for rows, _ in areas.values())
+    mean = sum(rows * area for rows, area in areas.values()) / weight if weight else None
+    return {"within_site_auroc": mean, "within_site_sites": list(areas)}
+
+
 def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
     """`waiting` names the sites without which the run cannot go on, and why."""
-    sites = {name: _site(run, name) for name in sorted({*run.training.roster, *run.results})}
-    areas = [
-        (site.test_rows or 0, site.metrics.auroc)
-        for site in sites.values()
-        if site.metrics.auroc is not None and not site.external
-    ]
-    weight, step = sum(rows for rows, _ in areas), run.plan.step
+    names = sorted({*run.training.roster, *run.results, *run.rounds_trained})
+    sites, step = {name: _site(run, name) for name in names}, run.plan.step
+    inside = {name: one for name, one in sites.items() if not one.external}
     return views.Run(
         id=run.id,
         name=run.study.name,
@@ -75,9 +101,12 @@ def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
         left_out=run.excluded,
         baseline=list(run.baseline),
         pooled=run.pooled,
-        within_site_auroc=sum(rows * area for rows, area in areas) / weight if weight else None,
+        **_within_sites(run.pooled, inside),
+        between_sites=between_sites.summary({name: one.metrics for name, one in inside.items()}),
         importance=run.importance,
         version=run.software,
+        result_version=len(run.versions) or None if run.status == "finished" else None,
+        result_versions=list(run.versions),
     )
 
 

@@ -25,6 +25,8 @@ from rarefed_shared.study import Study
 
 Status = Literal["active", "finished", "failed", "cancelled"]
 
+_OF_A_VERSION = ("constant-model", "no-calibration", "not-pooled", "not-scored")
+
 
 class Contribution(BaseModel):
     """What a site sent beside its terms."""
@@ -92,6 +94,8 @@ class RunRecord(BaseModel):
     flows: dict[str, Flow] = {}
     baseline: tuple[ColumnSummary, ...] = ()
     last_round: views.Round | None = None
+    rounds_trained: dict[str, int] = {}
+    versions: tuple[views.ResultVersion, ...] = ()
     model_sha256: str | None = None
     results: dict[str, Report] = {}
     pooled: Performance | None = None
@@ -147,7 +151,7 @@ class Change:
     checkpoint: Tensors | None = None  # None keeps the stored one
     masked_sum: Fixed | None = None  # goes with `run.seal`
     total: Fixed | None = None  # goes with `run.proof`
-    model: Model | None = None
+    model: Model | None = None  # with it, `run` is also kept as its latest version
     events: list[views.Event] = field(default_factory=list)
     rounds: list[views.Round] = field(default_factory=list)
 
@@ -159,6 +163,12 @@ class Change:
 
     def set_checkpoint(self, tensors: Tensors) -> None:
         self.checkpoint, self.run.checkpoint_digest = tensors, tensors_digest(tensors)
+
+    def clear_figures(self) -> None:
+        """They belong to a version, which keeps them, and not to the model that trains on."""
+        run = self.run
+        run.results, run.pooled, run.importance = {}, None, {}
+        run.warnings = tuple(one for one in run.warnings if one.code not in _OF_A_VERSION)
 
     def prove(
         self, brief: Brief, contributions: Mapping[str, Contribution], key_id: bytes, total: Fixed

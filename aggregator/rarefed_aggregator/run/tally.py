@@ -52,7 +52,7 @@ class Tally:
         )
 
     def vector(self, tagged: Fixed) -> Vector:
-        return Vector(self._brief.layout, tagged[:-TAG_LIMBS])
+        return Vector(self._brief.layout, tagged[:-TAG_LIMBS], self._contributions)
 
     def _report(self, site: str, content: str) -> Report:
         try:
@@ -60,7 +60,8 @@ class Tally:
         except ValidationError:
             raise InputError("its report is malformed or not finite") from None
         first, outputs = self._run.flows.get(site, report.flow), self._brief.plan.outcome.outputs
-        if report.flow.training_rows != first.training_rows or not first.training_rows:
+        rows = report.flow.training_rows
+        if not self._run.scoring and (rows != first.training_rows or not rows):
             raise InputError("its training rows are not those that the run began with")
         fit = report.calibration
         if fit and not len(fit.intercepts) == len(fit.thresholds) == outputs:

@@ -14,7 +14,8 @@ from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import NotFoundError, UnavailableError
 
-_CHECKPOINT, _MASKED_SUM, _MODEL = "checkpoint", "masked sum", "model"
+_CHECKPOINT, _MASKED_SUM = "checkpoint", "masked sum"
+_MODEL, _RESULT = "model {}", "result {}"  # of each version
 _EARLIER, _TOTAL = "earlier checkpoint", "total"
 
 # A long run would otherwise keep two events for each of its rounds, which have their own table.
@@ -61,13 +62,13 @@ class RunStore:
         self, change: Change, audited: AuditedAction | None = None, key: str | None = None
     ) -> None:
         """`key` is the idempotency key of a run's first commit."""
-        run = change.run
+        run, state = change.run, change.run.model_dump_json()
         columns = {
             "status": run.status,
             "round": run.round,
             "rounds": run.rounds,
             "commits": run.commits,
-            "state": run.model_dump_json(),
+            "state": state,
         }
         blobs = {}
         if change.checkpoint is not None:
@@ -77,7 +78,8 @@ class RunStore:
         if change.total is not None:
             blobs[_TOTAL] = safetensors.numpy.save({_TOTAL: change.total})
         if change.model:
-            blobs[_MODEL] = change.model.archive()
+            blobs[_MODEL.format(len(run.versions))] = change.model.archive()
+            blobs[_RESULT.format(len(run.versions))] = state.encode()
         contents: dict[sa.Table, dict[Any, Any]] = {
             tables.blobs: blobs,
             tables.rounds: {one.round: one.model_dump_json() for one in change.rounds},
@@ -132,9 +134,20 @@ class RunStore:
         total = tensors(_TOTAL).get(_TOTAL)
         return Stored(run, Arrays(tensors(_CHECKPOINT), masked, tensors(_EARLIER), total))
 
-    def finished_model(self, run_id: str) -> bytes | None:
-        """The archive from when the run last finished."""
-        return self._blob(run_id, _MODEL)
+    def _of_version(self, run_id: str, key: str, version: int) -> bytes:
+        if (content := self._blob(run_id, key.format(version))) is None:
+            raise NotFoundError(
+                f"Run {run_id} has no version {version}. `rarefed runs show` lists them."
+            )
+        return content
+
+    def model(self, run_id: str, version: int) -> bytes:
+        """Its archive."""
+        return self._of_version(run_id, _MODEL, version)
+
+    def result(self, run_id: str, version: int) -> RunRecord:
+        """The run as it was when it finished for that time."""
+        return RunRecord.model_validate_json(self._of_version(run_id, _RESULT, version))
 
     def with_key(self, key: str) -> str | None:
         with self._database.reading() as connection:

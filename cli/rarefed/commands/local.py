@@ -5,7 +5,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -47,6 +47,10 @@ def simulate(
     min_rows: Annotated[
         int, typer.Option(min=1, help="With --table: leave out sites with fewer rows.")
     ] = 5,
+    policy: Annotated[
+        Literal["open", "default"],
+        typer.Option(help="For bare tables. `default` releases only what real nodes would."),
+    ] = "open",
     serve: Annotated[bool, typer.Option("--serve", help="Stay up after the run.")] = False,
     http_port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve.")] = 0,
     as_json: Json = False,
@@ -70,11 +74,12 @@ def simulate(
         from rarefed_node import site_file
 
         folder, left_out = federation.folder / "sites", dict[str, str]()
+        rules = sites.POLICIES[policy]
         if table and site_column:
-            split = partial(sites.from_table, study, table, site_column, min_rows, folder)
+            split = partial(sites.from_table, study, table, site_column, min_rows, rules, folder)
             files, left_out, warnings = output.once_written(split)
         else:
-            files = sites.from_files(paths, folder)
+            files = sites.from_files(paths, rules, folder)
             warnings = output.once_written(partial(sites.try_reading, study, files))
         for warning in warnings:
             output.say(f"Warning: {warning}")
@@ -147,9 +152,14 @@ def predict(
     """Print each row's risk and label as CSV."""
     from rarefed.prediction import load_model
 
-    write = partial(load_model(model).write_csv, table, site, sys.stdout.buffer, keep or ())
+    loaded = load_model(model)
+    write = partial(loaded.write_csv, table, site, sys.stdout.buffer, keep or ())
     for warning in output.once_written(write):
         output.say(f"Warning: {warning}")
+    if (threshold := loaded.threshold(site)) is None:
+        output.say("The label is the class whose risk is the largest multiple of its threshold.")
+    else:
+        output.say(f'The label is "{loaded.classes[1]}" from a risk of {threshold:.1%} up.')
 
 
 def onnx(

@@ -257,6 +257,23 @@ def ledger(
 
 
 @app.command()
+def results(
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
+    state: State = None,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show the site's own figures for a run, including those that it may not publish."""
+    own = _node(state, url, token).results(run_id)
+    if as_json:
+        output.listing(own, as_json)
+    for one in own:
+        print(f"Run {one.run_id} ({one.study}) after {one.round} rounds. These stay at the site.")
+        output.show_groups(one.performance)
+
+
+@app.command()
 def models(
     state: State = None, as_json: Json = False, url: Url = None, token: Token = None
 ) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from rarefed_shared import views
+    from rarefed_shared.results import Performance
 
 M = TypeVar("M", bound="BaseModel")
 T = TypeVar("T")
@@ -103,6 +104,9 @@ def show_run(run: "views.Run", as_json: bool) -> None:
     rounds = f"round {run.round} of {run.rounds}"
     masked = "masked" if run.masked else "not masked"
     print(f"Run {run.id} ({run.name}): {run.state}, {rounds}, {masked}")
+    if run.result_versions[1:] or (run.result_versions and not run.result_version):
+        listed = ", ".join(f"{one.number} (round {one.round})" for one in run.result_versions)
+        print(f"Finished versions, for --version: {listed}")
     if run.activity:
         print(f"Now: {run.activity}")
     for name, why in run.waiting_reasons.items():
@@ -113,7 +117,9 @@ def show_run(run: "views.Run", as_json: bool) -> None:
     for name, why in run.left_out.items():
         by_reason.setdefault(why, []).append(name)
     for why, names in by_reason.items():
-        print(f"Left out: {', '.join(names)} ({why})")
+        trained = {n: run.sites[n].rounds_trained for n in names if n in run.sites}
+        shown = (f"{n} after training {trained[n]} rounds" if trained.get(n) else n for n in names)
+        print(f"Left out: {', '.join(shown)} ({why})")
     if earlier := run.warnings[:-_WARNINGS]:
         print(f"{len(earlier)} more warnings are in the report and in --json.")
     for warning in run.warnings[-_WARNINGS:]:  # one about the finished model comes last
@@ -134,8 +140,38 @@ def _results(run: "views.Run") -> None:
             notes.setdefault(reason, []).append(name)
     print()
     table(["site", "rows", "AUROC", "alone", "macro-F1", "F1", "accuracy", "Brier", "loss"], rows)
-    print('\nFigures are from test rows. "alone" is the AUROC of the site\'s own local model.')
+    rows_are = f"{run.study.folds}-fold cross-validation" if run.study.folds else "test rows"
+    print(f'\nFigures are from {rows_are}. "alone" is the AUROC of the site\'s own local model.')
+    if any(site.external for site in run.sites.values()):
+        print("An external site scored all of its rows with the model as shipped.")
     for reason, names in notes.items():
         print(f"– {reason} ({', '.join(names)})")
     if run.within_site_auroc is not None:
-        print(f"Within-site AUROC: {run.within_site_auroc:.3f}")
+        covered = len(run.within_site_sites)
+        print(
+            f"Within-site AUROC: {run.within_site_auroc:.3f}{_interval(run.within_site_interval)}, "
+            f"over {covered} site{'s' * (covered != 1)}"
+        )
+    if run.pooled and (gain := run.pooled.gain):
+        print(f"Gain over training alone: {gain.value:+z.3f}{_interval(gain.interval)}")
+
+
+def _interval(bounds: tuple[float, float] | None) -> str:
+    return f" (95% interval {bounds[0]:z.3f} to {bounds[1]:z.3f})" if bounds else ""
+
+
+def show_groups(performance: "Performance") -> None:
+    shown = {
+        "auroc": "AUROC",
+        "brier": "Brier",
+        "observed_expected": "O/E",
+        "calibration_slope": "slope",
+        "sensitivity": "sensitivity",
+        "ppv": "PPV",
+    }
+    rows = [
+        [name, group.rows, " / ".join(map(str, (group.class_counts or {}).values()))]
+        + [getattr(group.metrics, figure) for figure in shown]
+        for name, group in performance.groups()
+    ]
+    table(["", "rows", "by class", *shown.values()], rows)

@@ -17,6 +17,9 @@ app = group("Start runs, follow them and fetch their results.")
 Id = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Site = Annotated[str, typer.Argument(metavar="SITE", help="The site's name.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run until it stops.")]
+Version = Annotated[
+    int | None, typer.Option(min=1, help="Of the result. Each time a run finishes, it makes one.")
+]
 
 
 def _report(client: "Client", run: "views.Run", wait: bool, as_json: bool) -> None:
@@ -68,11 +71,16 @@ def list_runs(
 
 @app.command()
 def show(
-    run_id: Id, wait: Wait = False, as_json: Json = False, url: Url = None, token: Token = None
+    run_id: Id,
+    version: Version = None,
+    wait: Wait = False,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
 ) -> None:
     """Show a run's state and results."""
     client = aggregator(url, token)
-    _report(client, client.run(run_id), wait, as_json)
+    _report(client, client.run(run_id, version), wait and not version, as_json)
 
 
 @app.command()
@@ -121,15 +129,17 @@ def score(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Calibrate and score a finished model at a site that did not train it."""
+    """Score a finished model at a site that did not train it: as it is, then recalibrated."""
     client = aggregator(url, token)
     _report(client, client.score_at(run_id, site), wait, as_json)
 
 
 @app.command()
-def export(run_id: Id, out: Out, url: Url = None, token: Token = None) -> None:
-    """Write result.json, model/, model.onnx and report.html."""
-    for note in aggregator(url, token).export(run_id, out):
+def export(
+    run_id: Id, out: Out, version: Version = None, url: Url = None, token: Token = None
+) -> None:
+    """Write result.json, model/, model.onnx and report.html, all of one version."""
+    for note in aggregator(url, token).export(run_id, out, version):
         output.say(note)
     output.say(f"Report: {out / 'report.html'}")
 

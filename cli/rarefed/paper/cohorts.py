@@ -53,6 +53,7 @@ STUDY = Study(
         name: Feature(type="boolean" if name in ("male", "hyp", "smoker", "diabetes") else "number")
         for name in list(_COLUMNS)[:-1]
     },
+    test_fraction=0.2,  # for the default recipe too, so that all are judged on the same rows
 )
 
 Row = dict[str, float | None]

@@ -11,7 +11,7 @@ from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
 from rarefed_shared.model import inputs
 from rarefed_shared.results import Assessment
-from rarefed_shared.stats.metrics import measure
+from rarefed_shared.stats.metrics import TWO_CLASSES, measure
 from rarefed_shared.steps.site import TEST, TRAINING
 from rarefed_shared.study import Study
 from rarefed_shared.training import Threshold
@@ -45,9 +45,8 @@ def pooled(study: Study, cohorts: Mapping[str, Cohort], estimator: Any) -> dict[
         raw = np.log(estimator.predict_proba(matrix).T + 1e-12)
         training, test = site.rows(TRAINING), site.rows(TEST)
         calibration = outcome.calibrate_at_site(
-            site.y[training], raw[:, training], outcome.uncalibrated(rule), None, rule
+            site.y[training], raw[:, training], outcome.uncalibrated(rule), (), rule
         )
-        risks = outcome.risks(raw[:, test], calibration)
-        scored = outcome.summarise(site.y[test], risks, calibration).scored()
-        assessments[site.name] = measure(Assessment, scored)
+        scored = outcome.summarise(site.y[test], raw[:, test], calibration)
+        assessments[site.name] = measure(Assessment, scored.figures(), TWO_CLASSES)
     return assessments

@@ -1,6 +1,6 @@
 """The plan and the nodes' work in one process, with no network between them.
 
-It gives the same model as the real services. Masking and verification change no result, so they
+It gives the same model as the real services. Masks and verification change no result, so they
 are left out.
 """
 
@@ -18,14 +18,13 @@ from rarefed_node.training.trainer import Trainer
 from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.model.file import Model
-from rarefed_shared.study import Federation, Study
+from rarefed_shared.study import Study
 from rarefed_shared.sums import Vector
 
 
 def federate(
     study: Study, cohorts: Mapping[str, Cohort], min_cell: int = 1
 ) -> tuple[views.Run, Model]:
-    study = study.model_copy(update={"federation": Federation(masking=False)})
     trainer = Trainer()
     trainer.warm_up()
     gates = {n: Gate(SiteData(n, study, rows, trainer), min_cell) for n, rows in cohorts.items()}
@@ -33,9 +32,9 @@ def federate(
     checkpoint: Tensors = {}
     while change.model is None:
         brief, reports = change.run.brief(), {}
-        total = Vector(brief.layout)
+        total = Vector(brief.layout, sites=brief.members)
         for name in brief.members:
-            terms, reports[name], _ = gates[name].answer(brief, checkpoint)
+            terms, reports[name], *_ = gates[name].answer(brief, checkpoint, b"")
             np.add(total.values, terms.values, out=total.values)
         change = Change.reopening(change.run)
         recording.close_step(change, checkpoint, total, reports)

@@ -17,8 +17,11 @@ from rarefed_shared.errors import InputError
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name
 
-# Whoever simulates holds all the rows, so there is nobody to withhold anything from.
-_OPEN = Policy(approval="auto", min_cell=1, min_rows=1, require_masking=False)
+POLICIES = {
+    # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
+    "open": Policy(approval="auto", min_cell=1, min_rows=1, require_masking=False),
+    "default": Policy(approval="auto"),
+}
 
 
 def _write(site: SiteFile, folder: Path) -> Path:
@@ -28,16 +31,17 @@ def _write(site: SiteFile, folder: Path) -> Path:
     return path
 
 
-def from_files(paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
-    """A site file keeps its policy, but asks for approval or masking only if it says so."""
+def from_files(paths: Mapping[str, Path], rules: Policy, folder: Path) -> dict[str, Path]:
+    """A bare table gets the `rules`. A site file keeps its policy, but takes from them what it
+    does not say of approval and masking."""
     files = {}
     for number, (name, path) in enumerate(paths.items()):
         site = site_file.load(path.absolute())
         if isinstance(site.source, Path) and not site.source.exists():
             raise InputError(f"The table of {name}, {site.source}, does not exist.")
-        policy = site.policy if site_file.is_site_file(path) else _OPEN
+        policy = site.policy if site_file.is_site_file(path) else rules
         unstated = {"approval", "require_masking"} - policy.model_fields_set
-        policy = policy.model_copy(update=_OPEN.model_dump(include=unstated))
+        policy = policy.model_copy(update=rules.model_dump(include=unstated))
         files[name] = _write(site.model_copy(update={"policy": policy}), folder / str(number))
     return files
 
@@ -58,7 +62,7 @@ def try_reading(study: Study, site_files: Mapping[str, Path]) -> list[str]:
 
 
 def from_table(
-    study: Study, table: Path, site_column: str, min_rows: int, folder: Path
+    study: Study, table: Path, site_column: str, min_rows: int, rules: Policy, folder: Path
 ) -> tuple[dict[str, Path], dict[str, str], list[str]]:
     """Gives each site a table of its own rows alone. Returns the site files, the sites left out
     and why, and warnings about the table."""
@@ -92,11 +96,16 @@ def from_table(
     )
     known = ~np.isnan(interpreted.columns[study.target.column])
     gaps = {study.target.column: Rule(missing=("",))}  # what an empty one means is settled
-    files, left_out = {}, {}
+    files, left_out, min_rows = {}, {}, max(min_rows, rules.min_rows)
     for number, (name, rows) in enumerate(sorted(zip(names, by_site, strict=True))):
         if study.federation.sites and name not in study.federation.sites:
             continue
-        if np.count_nonzero(known[rows]) < min_rows:
+        who = (
+            patients[source.patient_id][1][rows]
+            if source.patient_id and rules.min_rows > 1
+            else rows
+        )
+        if len(np.unique(who[known[rows]])) < min_rows:
             left_out[name] = f"too small to train: fewer than {min_rows} rows with an outcome"
             continue
         try:
@@ -105,7 +114,7 @@ def from_table(
             line = interpreted.table.rows[interpreted.rows_of(rows)[0]]
             raise InputError(f'Column "{site_column}", row {line}: {error}.') from None
         own = folder / str(number) / "rows.parquet"
-        site = SiteFile(source=own, patient_id=source.patient_id, columns=gaps, policy=_OPEN)
+        site = SiteFile(source=own, patient_id=source.patient_id, columns=gaps, policy=rules)
         files[name] = _write(site, own.parent)
         pyarrow.parquet.write_table(whole.take(rows), own, compression="none", use_dictionary=False)
     if not files:

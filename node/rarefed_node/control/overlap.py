@@ -16,7 +16,7 @@ class Coverage(NamedTuple):
 
     snapshot: str
     seed: int
-    test_fraction: float
+    test_fraction: float | None
     training_patients: int
     test_patients: int
 

@@ -23,8 +23,8 @@ def summary(asked: AskedStudy) -> list[str]:
             f"Their fingerprint is {asked.fingerprint}. Compare it with their operators, and not "
             "through the coordinator: if one sees another, a site is forged."
         )
-    lines.append(f"Holds out {study.test_fraction:.0%} of the patients to test the model.")
     if scores:
+        lines.append("Scores all of this site's patients.")
         lines.append(
             "Sends this site's row counts, calibration and figures, which the aggregator can read. "
             "No row leaves, and no code arrives."
@@ -44,14 +44,18 @@ def _of_training(asked: AskedStudy) -> Iterator[str]:
         + "".join(f", {name} {value}" for name, value in stated.items())
         + (", after trying several models on training rows." if recipes.searches(study) else ".")
     )
+    if study.folds:
+        yield f"Trains on all patients, and tests by {study.folds}-fold cross-validation."
+    else:
+        yield f"Holds out {study.test_fraction:.0%} of the patients to test the model."
     if asked.masked:
         fewest = asked.fewest_contributors
         yield f"Masked: the aggregator sees only sums over {fewest} sites or more."
     else:
         yield "NOT masked: the aggregator sees this site's own model updates."
     yield (
-        "Sends column means and variances, model updates, histograms of risk, and this site's row "
-        "counts, calibration and test figures. No row leaves, and no code arrives."
+        "Sends column means and variances, model updates, counts by outcome and group of risk, and "
+        "this site's row counts, calibration and test figures. No row leaves, and no code arrives."
     )
     if study.evaluation.leave_one_site_out:
         yield "Also trains one model without each site."

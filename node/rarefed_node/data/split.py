@@ -11,14 +11,14 @@ import numpy as np
 from rarefed_node.data.cohort import Cohort, mix, tell_apart
 from rarefed_shared import outcomes
 from rarefed_shared.arrays import Indices
-from rarefed_shared.recipes import FOLDS
+from rarefed_shared.recipes import TRAINING_FOLDS
 from rarefed_shared.study import Study
 
 
 @dataclass(frozen=True)
 class Split:
     training: Indices
-    test: Indices
+    test: Indices  # none under cross-validation
     folds: Indices  # of each training row
 
 
@@ -35,11 +35,13 @@ def split(cohort: Cohort, study: Study) -> Split:
     strata = np.minimum.reduceat(rarity[by_row[order]], np.flatnonzero(first))
 
     folds = np.full(len(strata), -1, np.intp)  # -1 marks a test patient
-    dealt = 0
+    count, fraction = study.folds or TRAINING_FOLDS, study.test_fraction or 0
+    # If all sites dealt from one fold, those with a single event would all put it there.
+    dealt = int(ranks.min() % count) if study.folds else 0
     for stratum in np.flatnonzero(np.bincount(strata)):
         members = np.flatnonzero(strata == stratum)
-        held_out = min(int(study.test_fraction * len(members) + 0.5), len(members) - 1)
-        folds[members[held_out:]] = (dealt + np.arange(len(members) - held_out)) % FOLDS
+        held_out = min(int(fraction * len(members) + 0.5), len(members) - 1)
+        folds[members[held_out:]] = (dealt + np.arange(len(members) - held_out)) % count
         dealt += len(members) - held_out
     # Test patients are the first of their class, so training rows are ranked afresh: otherwise
     # a short sample of them would be skewed toward whichever class ran out of test places first.

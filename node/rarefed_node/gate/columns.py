@@ -1,6 +1,7 @@
 """What may leave of a site's columns: their moments, and warnings about them."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,28 +21,62 @@ _LEAK_AGREEMENT = 0.98
 _LEAK_ROWS = 10  # of each class, or agreement may be chance
 
 
-def _moments(feature: Feature, values: Values, min_cell: int) -> list[Moments]:
-    """One for each of the feature's inputs."""
-    if feature.type == "number":
-        return [disclosure.number_moments(values, min_cell)]
-    counts = disclosure.level_counts(values, len(feature.levels), min_cell)
-    rows = int(counts.sum())
-    shares = (counts / max(rows, 1)).tolist()
-    by_level = [Moments(rows, share, share * (1 - share)) for share in shares]
-    return by_level[1:] if feature.type == "boolean" else by_level
+class _Column(NamedTuple):
+    """What may leave of one feature."""
+
+    moments: list[Moments]  # of each input
+    common: list[bool]  # whether enough patients have each level, or a number
+    gaps: tuple[int, int, int, bool]  # see GAP_TERMS
+    is_empty: bool
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.moments[0].variance) if len(self.common) == 1 else sum(self.common) > 1
+
+
+def _column(
+    site: SiteData, feature: Feature, rows: Indices, values: Values, min_cell: int
+) -> _Column:
+    levels = len(feature.levels) or 1  # a number's values are one level. The gaps come after
+    cells = (np.fmin(values, levels) if feature.levels else np.isnan(values)).astype(np.intp)
+    patients, counts, unit = (
+        site.patients(rows, cells, levels + 1),
+        np.bincount(cells, minlength=levels + 1),
+        0,
+    )
+    if disclosure.small(patients, min_cell):
+        counts, unit = disclosure.rounded(cells, levels + 1, site.keys[rows], min_cell), min_cell
+    enough, seen = patients[:levels] >= max(min_cell, 1), int(counts[:levels].sum())
+    gaps = (int(counts[-1]), int(counts.sum()), unit**2)
+    if not feature.levels:
+        moments = disclosure.number_moments(values, min_cell) if enough[0] else Moments()
+        return _Column(
+            [moments],
+            [bool(moments.rows)],
+            (*gaps, bool(patients[0]) and not moments.rows),
+            not enough[0],
+        )
+    shares = (counts[:levels] / max(seen, 1)).tolist()
+    by_level, is_empty = (
+        [Moments(seen, share, share * (1 - share)) for share in shares],
+        not enough.any(),
+    )
+    inputs = by_level[1:] if feature.type == "boolean" else by_level
+    return _Column(inputs, enough.tolist(), (*gaps, False), is_empty)
 
 
 def moment_terms(site: SiteData, rows: Indices, min_cell: int) -> dict[str, Term]:
-    encoded, votes, negative = [], [], []
+    columns, votes, negative = [], [], []
     for name, feature in site.study.features.items():
         values = outliers.tamed(feature, site.columns[name][rows])
-        moments = _moments(feature, values, min_cell)
-        encoded += [one.encode() for one in moments]
+        columns.append(_column(site, feature, rows, values, min_cell))
         if feature.type == "number":
-            votes.append(magnitude_vote(moments[0]))
+            votes.append(magnitude_vote(columns[-1].moments[0]))
             negative.append(np.count_nonzero(values < 0) >= max(min_cell, 1))
     return {
-        "moments": Term(np.array(encoded)),
+        "moments": Term(np.array([one.encode() for column in columns for one in column.moments])),
+        "common": Term(np.concatenate([column.common for column in columns])),
+        "gaps": Term(np.array([column.gaps for column in columns])),
         "magnitudes": Term(np.array(votes, np.int64).reshape(-1, MAGNITUDE_BINS)),
         "negative": Term(np.array(negative, bool)),
     }
@@ -62,19 +97,19 @@ def warnings(
         if site.cohort.out_of_range.get(name, 0) >= max(min_cell, 1):
             words = f"has values outside {span(feature)}, which count as missing."
             yield about(name, "out-of-range", words)
-        moments = _moments(feature, values, min_cell)
-        if not moments[0].rows or not any(one.variance for one in moments):
+        column = _column(site, feature, sample, values, min_cell)
+        if not column.varies:
             if len(sample) < len(rows):  # a sample may miss a rare value
-                moments = _moments(feature, site.columns[name][rows], min_cell)
-            if not moments[0].rows:
+                column = _column(site, feature, rows, site.columns[name][rows], min_cell)
+            if column.is_empty:
                 yield about(name, "empty-column", f"is empty{nearly}.")
-            elif feature.levels and not any(one.variance for one in moments):
+            elif feature.levels and not column.varies:
                 uniform.append(f'"{name}"')  # common at a small site, so they share a line
-            elif not any(one.variance for one in moments):
+            elif not column.varies:
                 remedy = f"If a code means missing, add `missing: […]` under columns.{name}."
                 yield about(name, "constant-column", f"is constant{nearly}. {remedy}")
             continue
-        if name in usual and (ratio := _unit_ratio(moments[0], usual[name])):
+        if name in usual and (ratio := _unit_ratio(column.moments[0], usual[name])):
             words = (
                 f"may be in another unit: its values are about {ratio} than is usual in the "
                 f"federation. If so, add `scale:` under columns.{name} in the site file."

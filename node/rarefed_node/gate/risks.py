@@ -1,107 +1,105 @@
-"""Scored rows, as a site may release them: terms for the pooled sum, and its own figures."""
+"""A site's own figures and curves, as it may publish them. Each is exact or withheld."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from rarefed_node.gate import disclosure
-from rarefed_shared.arrays import Fixed
-from rarefed_shared.model.inputs import Values
+from rarefed_node.site_data import SiteData
+from rarefed_shared.arrays import Indices
 from rarefed_shared.outcomes.class_risks import ClassRisks
-from rarefed_shared.results import Assessment, Group, Metrics, Performance
-from rarefed_shared.stats.curves import group
-from rarefed_shared.stats.log_odds import BIN_LOG_ODDS, log_odds, scored_classes
-from rarefed_shared.stats.metrics import measure
-from rarefed_shared.stats.scored import Scored
+from rarefed_shared.results import Assessment, Curves, Group, Metrics, Performance
+from rarefed_shared.stats import curves, metrics
+from rarefed_shared.steps import groups
 from rarefed_shared.steps.exact import TestRisks
-from rarefed_shared.sums import Term
+from rarefed_shared.steps.groups import GroupKey, ScoredRows
 
 
-class Coarsened(NamedTuple):
-    counts: Fixed  # (scored classes × others and events × bins)
-    flagged: Fixed  # (scored classes × others and events)
-    group: Group
+def _measure(
+    kind: type[metrics.M], summary: ClassRisks, by_label: Indices, min_cell: int
+) -> metrics.M:
+    figures = summary.figures(with_lines=kind is Assessment)
+    if disclosure.small(by_label, min_cell):
+        withheld = figures.keys() & metrics.AT_THRESHOLD
+        figures = {**figures, **dict.fromkeys(withheld, disclosure.withheld(min_cell))}
+    return metrics.measure(kind, figures, metrics.TWO_CLASSES)
 
 
-def training_metrics(scored: ClassRisks, min_cell: int) -> Metrics:
-    confusion, why = scored.confusion(), disclosure.withheld(min_cell)
-    if disclosure.small(confusion.sum(axis=1), min_cell):
-        return Metrics.missing(why)
-    return measure(Metrics, scored.scored(), why if disclosure.small(confusion, min_cell) else None)
+def training_metrics(site: SiteData, scored: ScoredRows, min_cell: int) -> Metrics:
+    rows, summary = scored
+    if disclosure.small(site.strata_counts(rows), min_cell):
+        return Metrics.missing(disclosure.withheld(min_cell))
+    by_label = site.patients(rows, summary.label_cells, len(summary.classes) ** 2)
+    return _measure(Metrics, summary, by_label, min_cell)
 
 
-def of_test_rows(test: TestRisks, min_cell: int) -> tuple[dict[str, Term], Performance]:
-    model = test.whole["model"]
-    coarsened: dict[tuple[str, ...], Coarsened] = {
-        (name,): whole(scored, min_cell) for name, scored in test.whole.items()
-    }
-    for feature, (levels, column) in test.subgroups.items():
-        parts = by_level(model, column, len(levels), min_cell)
-        coarsened |= {(feature, level): one for level, one in zip(levels, parts, strict=True)}
-    terms = {"merged": Term(np.full(len(test.groups), min_cell > 1))} if test.groups else {}
-    if test.groups and len(model.truth) >= min_cell:
-        some = coarsened["model",]
-        nothing = some._replace(counts=0 * some.counts, flagged=0 * some.flagged)
-        pooled = [coarsened.get(name, nothing) for name in test.groups]
-        terms["counts"] = Term(np.array([one.counts for one in pooled]))
-        terms["flagged"] = Term(np.array([one.flagged for one in pooled]))
-    return terms, Performance.of({name: one.group for name, one in coarsened.items()})
+def performance(site: SiteData, test: TestRisks, min_cell: int, in_pool: bool) -> Performance:
+    """`in_pool` says that the site's rows are in the pooled curves."""
+    assessed = {key.name: _group(test, key, min_cell) for key in test.groups}
+    scored = {key.name: one for key, one in test.groups.items()}
+    gain, model = None, scored[groups.MODEL]
+    if assessed[groups.MODEL].rows:
+        local = scored.get(groups.LOCAL)
+        terms = model.summary.gain_terms(local and local.summary)
+        gain = None if terms is None else metrics.gain(terms)
+        for name in scored.keys() & {groups.MODEL, groups.PLAIN, groups.RECALIBRATED}:
+            drawn = _curves(site, model, scored[name].summary, min_cell, in_pool)
+            assessed[name] = assessed[name].model_copy(update={"curves": list(drawn)})
+    return Performance.of(assessed, gain)
 
 
-def _coarsen(
-    scored: ClassRisks,
-    min_cell: int,
-    sizes: Fixed,
-    exact_sizes: bool,
-    exact_labels: bool,
-    curves: bool,
-) -> Coarsened:
-    """`sizes` are the class counts that may be shown, and the flags say which cells are true."""
-    histograms, flagged = [], []
-    confusion = scored.confusion()
-    for k in scored_classes(len(scored.classes)):
-        values, event = log_odds(scored.risks[k]), scored.truth == k
-        bins = np.stack(
-            [
-                disclosure.merged_histogram(values[~event], sizes.sum() - sizes[k], min_cell),
-                disclosure.merged_histogram(values[event], sizes[k], min_cell),
-            ]
-        )
-        histograms.append(bins)
-        if exact_labels:
-            flagged.append([confusion[:, k].sum() - confusion[k, k], confusion[k, k]])
-        else:  # read off the histogram, which tells nothing new
-            cut = log_odds(np.array(scored.thresholds[k]))
-            flagged.append(bins[:, np.searchsorted(BIN_LOG_ODDS, cut) :].sum(axis=1))
-    counts, over = np.array(histograms), np.array(flagged)
-    why = disclosure.withheld(min_cell)
-    if not exact_sizes:
-        return Coarsened(counts, over, Group(metrics=Assessment.missing(why)))
-    binned = Scored.from_histograms(counts, over) if curves else ()
-    merged, withheld = curves and min_cell > 1, None if exact_labels else why
-    return Coarsened(counts, over, group(scored.classes, scored.scored(), binned, merged, withheld))
+def _group(test: TestRisks, key: GroupKey, min_cell: int) -> Group:
+    """A small cell in any level of a feature, or among its gaps, withholds them all, since the
+    whole less the other levels would give it away."""
+    rows, summary = test.groups[key]
+    if disclosure.small(test.tables[key.table.name], min_cell):
+        return Group(metrics=Assessment.missing(disclosure.withheld(min_cell)))
+    counts = np.bincount(summary.truth, minlength=len(summary.classes)).tolist()
+    return Group(
+        rows=len(rows),
+        class_counts=dict(zip(summary.classes, counts, strict=True)),
+        metrics=_measure(Assessment, summary, test.tables[key.labels], min_cell)
+        if len(rows)
+        else Assessment.missing(metrics.NO_ROWS),
+        by_construction=key.by_construction,
+    )
 
 
-def whole(scored: ClassRisks, min_cell: int) -> Coarsened:
-    confusion = scored.confusion()
-    sizes = confusion.sum(axis=1)
-    exact_sizes, exact_labels = (not disclosure.small(c, min_cell) for c in (sizes, confusion))
-    blurred = disclosure.blur(sizes, min_cell)
-    return _coarsen(scored, min_cell, blurred, exact_sizes, exact_labels, curves=True)
+def _curves(
+    site: SiteData, model: ScoredRows, shown: ClassRisks, min_cell: int, in_pool: bool
+) -> Iterator[Curves]:
+    """All of a site's curves are over one set of groups, the `model`'s, since two sets could be
+    subtracted. So could curves at thresholds, from the pooled ones: a site in those gives none."""
+    summary, is_other = model.summary, shown is not model.summary
+    for k, risks, _ in summary.against_rest():
+        by_rank = curves.places_by_rank(risks)
+        place = by_rank if in_pool else curves.places(risks, curves.THRESHOLDS)
+        starts = _safe_starts(site, model, k, place, min_cell)
+        terms = summary.curve_terms(k, curves.places(place, starts), len(starts) + 1, shown)
+        edges = None if in_pool else curves.THRESHOLDS[starts - 1]
+        drawn = curves.curves(summary.classes[k], terms, edges, is_other)
+        if min_cell <= 1:  # groups of equal size make a steadier plot
+            terms = summary.curve_terms(k, by_rank, by_rank.max() + 1, shown)
+            steadier = curves.curves(summary.classes[k], terms, None, is_other).calibration
+            drawn = drawn.model_copy(update={"calibration": steadier})
+        yield drawn
 
 
-def by_level(scored: ClassRisks, column: Values, levels: int, min_cell: int) -> list[Coarsened]:
-    """A small cell in any level, or among the gaps, affects them all, since the whole less the
-    other levels would give it away."""
-    codes = np.fmin(column, levels)
-    parts = [scored.only(codes == level) for level in range(levels + 1)]
-    confusions = np.array([part.confusion() for part in parts])
-    sizes = confusions.sum(axis=2)
-    exact_sizes, exact_labels = (not disclosure.small(c, min_cell) for c in (sizes, confusions))
-    if disclosure.small(sizes.sum(axis=0), min_cell):
-        sizes = np.zeros_like(sizes)  # even blurred, they would say where the few patients are
-    sizes = np.stack([disclosure.blur(of_class, min_cell) for of_class in sizes.T], axis=1)
-    return [
-        _coarsen(part, min_cell, size, exact_sizes, exact_labels, curves=False)
-        for part, size in zip(parts[:levels], sizes, strict=False)
-    ]
+def _safe_starts(
+    site: SiteData, scored: ScoredRows, k: int, place: Indices, min_cell: int
+) -> Indices:
+    """The places at which to begin a new group, so that none has a small cell by outcome, or by
+    outcome and label if the site's figures at its threshold are published."""
+    rows, summary = scored
+    last = len(curves.THRESHOLDS)
+    if min_cell <= 1:
+        return np.arange(1, last + 1)
+    cells = (summary.truth == k) + 2 * (summary.labels == k)
+    if disclosure.small(site.patients(rows, cells, 4), min_cell):
+        cells %= 2
+    starts, end = [], last + 1
+    for start in np.unique(place)[:0:-1].tolist():
+        sides = ((start <= place) & (place < end), place < start)
+        if not any(disclosure.small(site.patients(rows[s], cells[s], 4), min_cell) for s in sides):
+            starts.append(end := start)
+    return np.array(starts[::-1], np.intp)

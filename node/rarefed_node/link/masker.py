@@ -139,15 +139,20 @@ class Masker:
         brief, row, listed = self._brief, self._own_offer(), tuple(self._request.contributors)
         if row["used_for"] != self._use():
             raise lost_keys()
-        present = set(listed)
+        present, plan = set(listed), brief.plan
         if not (
             self._site in present
             and listed == tuple(site for site in brief.members if site in present)
-            and len(present) >= brief.plan.fewest
+            and len(present) >= plan.fewest
             and self._ring.connects(present)
         ):
             raise TamperingError(
                 "too few sites contributed for their sum to hide this site's terms."
+            )
+        if plan.needs_census and plan.census.is_split_by(brief.members, present):
+            raise RedoError(
+                federation_pb2.REMEDY_NEW_KEYS,
+                "a site has dropped out of a sum in which sites hide one another's small counts",
             )
         if any(len(present - {site}) < 2 for site in brief.step.masking().sitting_out):
             raise RefusedError("policy", "a model without one site would be this site's alone.")

@@ -58,6 +58,9 @@ class RunKey:
     def tagger(self, state: bytes, attempt: Attempt) -> Tagger:
         return Tagger(self._derive("tags", state, attempt))
 
+    def step_secret(self, state: bytes, attempt: Attempt) -> bytes:
+        return self._derive("step", state, attempt)
+
     def pledge(self, site: str, rows: str) -> bytes:
         """Binds a site to the rows with this fingerprint, and tells the aggregator nothing."""
         return self._derive("rows", site, rows)[:PLEDGE_BYTES]

@@ -1,6 +1,6 @@
 // The node's page, for the hospital's operator.
 
-import { all, badge, count, field, form, get, h, live, page, post, refresh, start, table, time } from "./ui.js";
+import { all, badge, count, field, figure, form, get, h, live, page, post, refresh, start, table, time } from "./ui.js";
 
 function findings(check) {
   const classes = Object.entries(check.class_counts).map(([name, rows]) => `${name} ${count(rows)}`);
@@ -69,6 +69,40 @@ function checkPage() {
   ];
 }
 
+const GROUPS = {
+  model: "Federated model",
+  recalibrated: "Recalibrated here",
+  local: "Our own model",
+  left_out: "Trained without us",
+  left_out_recalibrated: "Trained without us, recalibrated",
+};
+const FIGURES = { auroc: "#AUROC", brier: "#Brier", calibration_slope: "#Calibration slope", sensitivity: "#Sensitivity", ppv: "#PPV" };
+
+function ownFigures({ study, round, performance }) {
+  const subgroups = Object.entries(performance.subgroups).flatMap(([feature, levels]) =>
+    Object.entries(levels).map(([value, group]) => [`${feature}: ${value}`, group]));
+  const groups = [...Object.entries(GROUPS).map(([key, title]) => [title, performance[key]]), ...subgroups];
+  const row = ([title, group]) => [
+    title,
+    Object.entries(group.class_counts).map(([name, rows]) => `${name} ${count(rows)}`).join(", "),
+    ...Object.keys(FIGURES).map((name) => figure(group.metrics, name)),
+    group.by_construction ? h("small", null, "by construction") : figure(group.metrics, "observed_expected"),
+  ];
+  return [
+    h("h2", null, `${study}, after ${round} rounds`),
+    table(["", "Test rows", ...Object.values(FIGURES), "#Observed / expected"], groups.filter(([, group]) => group).map(row)),
+  ];
+}
+
+async function resultsPage(run) {
+  const link = (model) => [h("a", { href: `#results/${model.run_id}` }, model.study), model.run_id, count(model.round), time(model.received_at)];
+  return [
+    h("h1", null, "Results"),
+    h("p", null, "This site's own figures, with nothing withheld. Those with a small count have not left it."),
+    run ? (await get(`models/${run}/results`)).map(ownFigures) : table(["Study", "Run", "#Rounds", "Finished"], (await get("models")).map(link)),
+  ];
+}
+
 async function ledgerPage(cursor = "0") {
   const [entries, next] = await page(`ledger?limit=100&cursor=${cursor}`);
   const figures = (entry) =>
@@ -93,7 +127,7 @@ async function ledgerPage(cursor = "0") {
 }
 
 start({
-  views: { studies: studiesPage, check: checkPage, ledger: ledgerPage },
+  views: { studies: studiesPage, results: resultsPage, check: checkPage, ledger: ledgerPage },
   probe: "status",
   hint: "The token is in node.token, in the node's state folder.",
 });

@@ -4,7 +4,6 @@ import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Protocol, assert_never
 
 import numpy as np
@@ -92,7 +91,6 @@ class Trainer:
     def warm_up(self) -> None:
         """Compiles the engine or loads it from the disk cache, and proves that the device works."""
         blas.libraries()
-        import_module("scipy.optimize")  # or the first run's calibration would wait for it
         network, settings = Network((2, 2, 2)), Settings(local_steps=1, batch_size=2)
         pool = Pool(np.arange(2), np.arange(2), 2)
         try:

@@ -134,7 +134,9 @@ def _advanced(
     if len(stamps) < plan.fewest:
         raise TamperingError("the last step was closed with too few contributors.")
     try:
-        return plan.pledged(proof.pledges).advance(earlier.tensors, Vector(layout, terms))[:2]
+        return plan.pledged(proof.pledges).advance(earlier.tensors, Vector(layout, terms, stamps))[
+            :2
+        ]
     except PlanError:
         raise TamperingError("the run goes on although its sums show that it cannot.") from None
 

@@ -10,8 +10,8 @@ from rarefed_shared.study import Study
 
 class Learner(Protocol):
     def stages(self) -> tuple[Stage, ...]:
-        """They end with `settings` and `predictor` in the findings, and the weights in the tensor
-        FINAL. The last is started again when rounds are added."""
+        """They end with `models` in the findings, and each one's weights in the tensor of its
+        name. The last is started again when rounds are added."""
 
     def rounds(self, context: Context) -> int:
         """Those planned for the final model."""

@@ -11,13 +11,18 @@ import numpy as np
 
 from rarefed_shared.arrays import Doubles
 from rarefed_shared.results import Trial
+from rarefed_shared.steps.context import Standing
 from rarefed_shared.training import Settings
 
 SLOPES = np.sqrt(np.ldexp(1.0, np.arange(-6, 7)))  # half-octaves from 1/8 to 8
 
+# A candidate stays in the running if this many times its latest gain would make it the best.
+_HOPE = 4
 
-def trial(candidate: int, settings: Settings, rounds: int, losses: Doubles) -> Trial:
+
+def trial(candidate: int, settings: Settings, rounds: int, rows: int, summed: Doubles) -> Trial:
     """The best point of a loss curve over SLOPES, by the parabola through its three lowest."""
+    losses = summed / rows
     best = int(losses.argmin())
     loss, slope = losses[best], SLOPES[best]
     if 0 < best < len(SLOPES) - 1:
@@ -35,9 +40,24 @@ def trial(candidate: int, settings: Settings, rounds: int, losses: Doubles) -> T
         rounds=rounds,
         loss=float(loss),
         slope=float(slope),
+        rows=rows,
     )
 
 
-def choose(trials: Sequence[Trial], rows: int) -> Trial:
-    """The lowest loss, with hidden layers charged for the luck that more tries bring."""
-    return min(trials, key=lambda one: one.loss + len(one.hidden) * 1.0 / rows)
+def _charged(one: Trial) -> float:
+    """Its loss, with hidden layers charged for the luck that more tries bring."""
+    return one.loss + len(one.hidden) / (one.rows or 1)
+
+
+def standing(before: Standing, judged: Sequence[Trial]) -> Standing:
+    """`judged` are the earlier best, if there was one, and then the candidates in the running.
+
+    All were validated on the same rows. A candidate's gain is measured against the earlier best,
+    so it does not matter whether those are the rows of the last checkpoint.
+    """
+    best, behind = min(judged, key=_charged), dict[int, float | None]()
+    for one in judged[bool(before.best) :]:
+        gap, was = _charged(one) - _charged(best), before.behind[one.candidate]
+        if was is None or _HOPE * (was - (_charged(one) - _charged(judged[0]))) > gap:
+            behind[one.candidate] = gap
+    return Standing(behind=behind, best=best)

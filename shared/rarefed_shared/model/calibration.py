@@ -1,12 +1,20 @@
 """What turns a predictor's raw output into true risks, and risks into labels."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from rarefed_shared.arrays import Doubles
 from rarefed_shared.documents import Document
+
+
+class Spread(NamedTuple):
+    """Of one class's calibrated log-odds: where they are best cut, their mean and deviation."""
+
+    cut: float
+    mean: float
+    sd: float
 
 
 class Calibration(Document):

@@ -80,10 +80,11 @@ class Model:
                 "This model scales by each site's minimum and maximum, which never leave the "
                 "site. Predict through the node's own API (POST /v1/predict)."
             )
-        if card.federation.calibration is None:
+        if card.federation.calibration is None and fit.calibration is None:
             raise InputError(
-                "This model's run stopped before calibration, so its scores are not risks. "
-                f"Finish it with `rarefed runs resume {card.run_id}` and export it again."
+                "This model has no calibration, so its scores are not risks. If its run stopped "
+                f"early, finish it with `rarefed runs resume {card.run_id}` and export it again. "
+                "If its sites had too few patients to calibrate it together, predict at a node."
             )
         if fit.calibration is None:
             raise InputError(
@@ -91,6 +92,10 @@ class Model:
                 "the last step. Predict through its node, or leave out the site."
             )
         return scaling, fit.calibration
+
+    def threshold(self, site: str | None) -> float | None:
+        """The risk from which a row is labelled as the event. None beyond two classes."""
+        return self.fit(site)[1].thresholds[1] if len(self.card.classes) == 2 else None
 
     def predict(
         self, columns: Columns, site: str | None = None

@@ -1,11 +1,25 @@
-"""Scored rows of an outcome with classes."""
+"""Scored rows of an outcome with classes, and the terms that their figures come from."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self, assert_never
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Fixed, Indices, Mask
-from rarefed_shared.stats.scored import Scored
+from rarefed_shared.arrays import Doubles, Indices, Mask
+from rarefed_shared.stats import curves, lines, metrics
+from rarefed_shared.stats.lines import Line, Point
+from rarefed_shared.stats.log_odds import log_odds, scored_classes
+from rarefed_shared.stats.ranking import RANKING_TERMS, Ranking
+
+Aspect = Literal["errors", "ranking", "labels"]
+
+FIGURES: dict[Aspect, Callable[[Doubles], metrics.Figures]] = {
+    "errors": metrics.of_errors,
+    "ranking": metrics.of_ranking,
+    "labels": metrics.of_labels,
+}
 
 
 @dataclass(frozen=True)
@@ -14,18 +28,86 @@ class ClassRisks:
     risks: Doubles  # (classes × rows)
     truth: Indices  # (rows,)
     labels: Indices  # (rows,): the class that the thresholds pick
-    thresholds: tuple[float, ...]
+    folds: Indices  # (rows,): rows of one fold were scored by one model and calibration
 
-    def only(self, rows: Mask) -> "ClassRisks":
-        return ClassRisks(
-            self.classes, self.risks[:, rows], self.truth[rows], self.labels[rows], self.thresholds
-        )
+    @property
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.risks, self.truth, self.labels, self.folds
 
-    def confusion(self) -> Fixed:
-        """(true class × label)."""
-        count = len(self.classes)
-        cells = np.bincount(self.truth * count + self.labels, minlength=count**2)
-        return cells.reshape(count, count)
+    def only(self, rows: Mask) -> Self:
+        return type(self)(self.classes, *(one[..., rows] for one in self._arrays))
 
-    def scored(self) -> list[Scored]:
-        return Scored.from_rows(self.risks, self.truth, self.labels)
+    def then(self, others: Sequence[Self]) -> Self:
+        """These rows, followed by those of the others."""
+        arrays = zip(*(one._arrays for one in (self, *others)), strict=True)
+        return type(self)(self.classes, *(np.concatenate(one, axis=-1) for one in arrays))
+
+    def with_risks_of(self, other: Self) -> Self:
+        return replace(self, risks=other.risks)
+
+    @property
+    def label_cells(self) -> Indices:
+        """Each row's cell in the table of class by label."""
+        return self.truth * len(self.classes) + self.labels
+
+    def against_rest(self) -> Iterator[tuple[int, Doubles, Mask]]:
+        """Each class that is scored, with its risks and which rows are of it."""
+        return ((k, self.risks[k], self.truth == k) for k in scored_classes(len(self.classes)))
+
+    @cached_property
+    def ranking(self) -> Ranking | None:
+        """None if no fold has two classes."""
+        kinds = (Ranking.of(risks, event, self.folds) for _, risks, event in self.against_rest())
+        ranked = [one for one in kinds if one]
+        return Ranking.mean(ranked) if ranked else None
+
+    @cached_property
+    def _log_odds(self) -> Doubles:
+        return log_odds(self.risks[-1])
+
+    @cached_property
+    def lines(self) -> list[Line | None]:
+        """The fits for the calibration intercept and slope. There are none beyond two classes."""
+        sizes = (1, 2) if len(self.classes) == 2 and len(self.truth) else ()
+        return [lines.fit(self._log_odds, self.truth == 1, size) for size in sizes]
+
+    def line_terms(self, size: int, point: Point | None) -> Doubles:
+        """With no `point`, at these rows' own fit."""
+        scores, event = self._log_odds, self.truth == 1
+        if not len(scores):
+            return np.zeros((size, size + 1))
+        if point is None:
+            own = self.lines[size - 1]
+            point = own.point if own else lines.flat_start(scores, event, size)
+        return lines.terms(scores, event, point)
+
+    def terms(self, aspect: Aspect) -> Doubles:
+        match aspect:
+            case "errors":
+                return metrics.error_terms(self.risks, self.truth)
+            case "ranking":
+                return self.ranking.terms() if self.ranking else np.zeros(RANKING_TERMS)
+            case "labels":
+                return metrics.label_terms(self.labels, self.truth, len(self.classes))
+            case _:
+                assert_never(aspect)
+
+    def gain_terms(self, other: Self | None) -> Doubles | None:
+        """Of the AUROC over that of other risks for the same rows."""
+        if self.ranking and other and other.ranking:
+            return self.ranking.gain_terms(other.ranking)
+        return None
+
+    def curve_terms(self, k: int, place: Indices, groups: int, plain: Self) -> Doubles:
+        """Of class k. `plain` are other risks of the same rows."""
+        return curves.group_terms(place, groups, self.truth == k, self.risks[k], plain.risks[k])
+
+    def figures(self, with_lines: bool = True) -> metrics.Figures:
+        figures: dict[str, metrics.Figure] = {}
+        for aspect, figures_of in FIGURES.items():
+            figures |= figures_of(self.terms(aspect))
+        if with_lines and self.lines:
+            figures |= metrics.of_lines(self.lines, 0 < self.truth.sum() < len(self.truth))
+        if self.ranking and self.ranking.unseen:  # one row says nothing of the variance
+            figures |= {"auroc": self.ranking.auroc, "average_precision": self.ranking.precision}
+        return figures

@@ -6,20 +6,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Floats, Indices
-from rarefed_shared.model.calibration import Calibration
+from rarefed_shared.arrays import Doubles, Indices
+from rarefed_shared.model.calibration import Calibration, Spread
 from rarefed_shared.outcomes import intercepts, thresholds
-from rarefed_shared.outcomes.class_risks import ClassRisks
+from rarefed_shared.outcomes.class_risks import FIGURES, Aspect, ClassRisks
 from rarefed_shared.outcomes.outcome import Derivatives
-from rarefed_shared.results import Group, Performance
-from rarefed_shared.stats.curves import group
-from rarefed_shared.stats.log_odds import RISK_BINS, scored_classes
-from rarefed_shared.stats.scored import Scored
-from rarefed_shared.sums import Layout, Part, Total
+from rarefed_shared.stats import metrics
+from rarefed_shared.stats.log_odds import scored_classes
+from rarefed_shared.stats.ranking import RANKING_TERMS
+from rarefed_shared.sums import Part, fine
 from rarefed_shared.training import Threshold
 
 if TYPE_CHECKING:
     from rarefed_shared.model.onnx_graph import Graph
+
+_REFITTING_MOVES = 2 * 0.85 ** np.arange(
+    12
+)  # the longest of each; they shrink, and so cannot cycle
+_REFITTED_WITHIN = 0.2  # the loss is then nearly quadratic
 
 
 def softmax(raw: Doubles) -> Doubles:
@@ -61,9 +65,29 @@ class Classes:
         expected = risks.sum(axis=1)
         return Derivatives(self._counts(y), expected, np.diag(expected) - risks @ risks.T)
 
-    def starting_intercepts(self, y: Indices) -> Doubles:
-        logs = np.log(self._counts(y) + 0.5)
-        return np.asarray(logs - logs.mean(), np.float64)
+    def refitted_losses(self, y: Indices, raw: Doubles, slopes: Doubles) -> Doubles:
+        """All slopes take their Newton steps together, on odds that are worked out once."""
+        counts, raw = self._counts(y), raw - raw.mean(axis=1, keepdims=True)
+        raw -= raw.max(axis=0)
+        odds = np.exp(np.maximum(slopes[:, None, None] * raw, -80))  # slopes × classes × rows
+        prior = np.log(counts + 0.5)
+        fitted, eye = np.tile(prior, (len(slopes), 1)), np.eye(self.outputs)
+        for reach in _REFITTING_MOVES:
+            risks = odds * np.exp(fitted)[:, :, None]
+            totals = risks.sum(axis=1)
+            risks /= totals[:, None]
+            expected, point = risks.sum(axis=2), fitted
+            gradient = counts - expected - intercepts.FLAT_PRECISION * (fitted - prior)
+            curvature = (expected + intercepts.FLAT_PRECISION)[:, :, None] * eye
+            curvature -= risks @ risks.transpose(0, 2, 1)
+            move = np.linalg.solve(curvature, gradient[:, :, None])[:, :, 0]
+            longest = np.abs(move).max(axis=1)
+            if longest.max() < _REFITTED_WITHIN:
+                break
+            fitted = fitted + move * np.minimum(1, reach / (longest + 1e-12))[:, None]
+        losses = np.log(totals).sum(axis=1) - slopes * raw[y, np.arange(len(y))].sum()
+        last_step = (gradient * move).sum(axis=1) / 2 * (longest < _REFITTED_WITHIN)
+        return np.asarray(np.maximum(losses - point @ counts - last_step, 0), np.float64)
 
     def uncalibrated(self, rule: Threshold) -> Calibration:
         """The model's own probabilities, and its likeliest class unless a risk is stated."""
@@ -78,45 +102,52 @@ class Classes:
         labels: Indices = len(risks) - 1 - ratios[::-1].argmax(axis=0)  # ties go up
         return labels
 
-    def thresholds(self, histograms: Doubles, rule: Threshold) -> tuple[float, ...]:
-        return thresholds.of_federation(histograms, rule)
+    def spreads(self, risks: Doubles, rule: Threshold) -> list[Spread]:
+        return [thresholds.spread_of(risks[k], rule) for k in self.reported_risks]
+
+    def thresholds(self, spreads: Sequence[Spread], rule: Threshold) -> tuple[float, ...]:
+        return thresholds.from_cuts([one.cut for one in spreads], rule)
 
     def calibrate_at_site(
         self,
         y: Indices,
         raw: Doubles,
         shared: Calibration,
-        histograms: Floats | None,
+        spreads: Sequence[Spread],
         rule: Threshold,
     ) -> Calibration:
         """Intercepts that match the site's prevalence, and thresholds for the risks that result."""
-        fitted = intercepts.of_site(self, y, raw, shared, alone=histograms is None)
+        fitted = intercepts.of_site(self, y, raw, shared, alone=not spreads)
         calibration = shared.model_copy(update={"intercepts": tuple(fitted.tolist())})
-        cuts = thresholds.of_site(self.risks(raw, calibration), self._counts(y), histograms, rule)
+        cuts = thresholds.of_site(self.risks(raw, calibration), self._counts(y), spreads, rule)
         return Calibration(slope=shared.slope, intercepts=calibration.intercepts, thresholds=cuts)
 
-    def summarise(self, y: Indices, risks: Doubles, calibration: Calibration) -> ClassRisks:
-        labels = self.labels(risks, calibration)
-        return ClassRisks(self.names, risks, y, labels, calibration.thresholds)
+    def summarise(
+        self, y: Indices, raw: Doubles, calibration: Calibration, fold: int = 0
+    ) -> ClassRisks:
+        risks = self.risks(raw, calibration)
+        return ClassRisks(
+            self.names, risks, y, self.labels(risks, calibration), np.full(len(y), fold)
+        )
 
-    def summary_layout(self, groups: int) -> Layout:
-        """Histograms of risk for other rows and events, and those over the threshold."""
-        scored = len(self.reported_risks)
+    @property
+    def figure_parts(self) -> dict[Aspect, Part]:
         return {
-            "counts": Part((groups, scored, 2, RISK_BINS)),
-            "flagged": Part((groups, scored, 2)),
-            "merged": Part((groups,)),
+            "errors": fine(self.outputs + metrics.ERROR_TERMS),
+            "ranking": Part((RANKING_TERMS,), real=True),
+            "labels": Part((3, self.outputs), real=True),
         }
 
-    def assess(self, total: Total, groups: Sequence[tuple[str, ...]]) -> Performance | None:
-        assessed: dict[tuple[str, ...], Group] = {}
-        for place, name in enumerate(groups):
-            counts, is_subgroup = total.counts("counts")[place], len(name) > 1
-            if counts.any() or is_subgroup:
-                scored = Scored.from_histograms(counts, total.counts("flagged")[place])
-                merged = bool(total.counts("merged")[place])
-                assessed[name] = group(self.names, scored, () if is_subgroup else scored, merged)
-        return Performance.of(assessed) if ("model",) in assessed else None
+    @property
+    def line_sizes(self) -> tuple[int, ...]:
+        return (1, 2) if self.outputs == 2 else ()
+
+    def figures(self, aspect: Aspect, terms: Doubles) -> metrics.Figures:
+        return FIGURES[aspect](terms)
+
+    def counts(self, aspect: Aspect, terms: Doubles) -> dict[str, int] | None:
+        counts = map(round, terms.flat[: self.outputs].tolist())
+        return None if aspect == "ranking" else dict(zip(self.names, counts, strict=True))
 
     def to_onnx(self, graph: "Graph", raw: str, calibration: Calibration) -> str:
         scaled = graph.add("Mul", raw, graph.constant(calibration.slope))

@@ -21,7 +21,6 @@ def fit(
     raw: Doubles,
     prior: Doubles,
     precision: float,
-    start: Doubles,
     within: float,
 ) -> Doubles:
     """(outputs,), to be added to `raw`, under a normal prior around `prior`."""
@@ -30,7 +29,7 @@ def fit(
         observed, expected, curvature = outcome.derivatives(y, raw + point[:, None])
         return newton.with_prior(observed - expected, curvature, point - prior, precision)
 
-    return newton.maximise(derivatives, start, within, damped=True)[0]
+    return newton.maximise(derivatives, prior, within)
 
 
 def of_site(
@@ -38,7 +37,7 @@ def of_site(
 ) -> Doubles:
     prior = np.array(shared.intercepts)
     variance = _WIDEST if alone else _prior_variance(outcome.derivatives(y, shared.apply(raw)))
-    return fit(outcome, y, shared.slope * raw, prior, 1 / variance, prior, 1e-3)
+    return fit(outcome, y, shared.slope * raw, prior, 1 / variance, 1e-3)
 
 
 def _prior_variance(at_federations: Derivatives) -> float:

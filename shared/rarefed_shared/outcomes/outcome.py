@@ -6,11 +6,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from rarefed_shared.arrays import Doubles, Floats, Indices
-from rarefed_shared.model.calibration import Calibration
-from rarefed_shared.outcomes.class_risks import ClassRisks
-from rarefed_shared.results import Performance
-from rarefed_shared.sums import Layout, Total
+from rarefed_shared.arrays import Doubles, Indices
+from rarefed_shared.model.calibration import Calibration, Spread
+from rarefed_shared.outcomes.class_risks import Aspect, ClassRisks
+from rarefed_shared.stats.metrics import Figures
+from rarefed_shared.sums import Part
 from rarefed_shared.training import Threshold
 
 if TYPE_CHECKING:
@@ -45,10 +45,10 @@ class Outcome(Protocol):
     def losses(self, y: Indices, raw: Doubles) -> Doubles:
         """Each row's negative log-likelihood."""
 
-    def derivatives(self, y: Indices, raw: Doubles) -> Derivatives: ...
+    def refitted_losses(self, y: Indices, raw: Doubles, slopes: Doubles) -> Doubles:
+        """(slopes,): the summed loss of each multiple of `raw`, with the best intercepts for it."""
 
-    def starting_intercepts(self, y: Indices) -> Doubles:
-        """Those that fit `y` if `raw` is all zero, and are finite for any `y`."""
+    def derivatives(self, y: Indices, raw: Doubles) -> Derivatives: ...
 
     def uncalibrated(self, rule: Threshold) -> Calibration: ...
 
@@ -57,27 +57,38 @@ class Outcome(Protocol):
 
     def labels(self, risks: Doubles, calibration: Calibration) -> Indices: ...
 
-    def thresholds(self, histograms: Doubles, rule: Threshold) -> tuple[float, ...]:
-        """From (reported risks × bins) of calibrated risk."""
+    def spreads(self, risks: Doubles, rule: Threshold) -> list[Spread]:
+        """Of each reported risk at one site."""
+
+    def thresholds(self, spreads: Sequence[Spread], rule: Threshold) -> tuple[float, ...]: ...
 
     def calibrate_at_site(
         self,
         y: Indices,
         raw: Doubles,
         shared: Calibration,
-        histograms: Floats | None,
+        spreads: Sequence[Spread],
         rule: Threshold,
     ) -> Calibration:
-        """`histograms` are the federation's. Without them the site is on its own."""
+        """`spreads` are the federation's. Without them the site is on its own."""
 
-    def summarise(self, y: Indices, risks: Doubles, calibration: Calibration) -> Summary:
+    def summarise(
+        self, y: Indices, raw: Doubles, calibration: Calibration, fold: int = 0
+    ) -> Summary:
         """All that figures need of some scored rows."""
 
-    def summary_layout(self, groups: int) -> Layout:
-        """The parts in which summaries of this many groups of rows add up over sites."""
+    @property
+    def figure_parts(self) -> dict[Aspect, Part]:
+        """In which a summary's terms add up over sites."""
 
-    def assess(self, total: Total, groups: Sequence[tuple[str, ...]]) -> Performance | None:
-        """Pooled figures from those parts."""
+    @property
+    def line_sizes(self) -> tuple[int, ...]:
+        """The coefficients of each of its calibration lines."""
+
+    def figures(self, aspect: Aspect, terms: Doubles) -> Figures: ...
+
+    def counts(self, aspect: Aspect, terms: Doubles) -> dict[str, int] | None:
+        """Rows by stratum, if the aspect's terms hold them."""
 
     def to_onnx(self, graph: "Graph", raw: str, calibration: Calibration) -> str:
         """Adds the nodes from (rows × outputs) of `raw` to the risks."""

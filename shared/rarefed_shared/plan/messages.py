@@ -59,7 +59,7 @@ class Brief(Document):
 
     @property
     def masked(self) -> bool:
-        return self.plan.masked and bool(self.layout)
+        return self.plan.masked and self.step.masking().sum != "none"
 
     def check(self, tensors: Tensors, terms: Vector, rows: int, contributors: int) -> None:
         """Refuses terms that no honest sites with `rows` training rows could have sent."""

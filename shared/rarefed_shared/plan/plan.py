@@ -1,6 +1,10 @@
 """Where a run stands: its context, its stage and its open step. With its tensors, that is all.
 
 profiling → reviewing → the learner's stages → calibrating → evaluating
+
+A step whose sum gives away counts of patients needs a census of the sites that are there. The plan
+takes one before such a step if it has none, and takes another if one of those sites then misses the
+step. Either way, the stage is then started again.
 """
 
 import json
@@ -14,6 +18,8 @@ from rarefed_shared.arrays import Tensors
 from rarefed_shared.model.file import Card, Fit, Model, digest
 from rarefed_shared.plan.stage import AnyStep, Figures, Move, Stage
 from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Reviewing
+from rarefed_shared.steps import census
+from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import FINAL, Context, Findings
 from rarefed_shared.sums import Total
 from rarefed_shared.wire import masks
@@ -51,8 +57,9 @@ class Plan(Context):
         return learners.of(self.study).rounds(self)
 
     @property
-    def masked(self) -> bool:
-        return self.study.masked(len(self.roster))
+    def needs_census(self) -> bool:
+        """Whether the open step's sum counts only if all of the census's sites are in it."""
+        return bool(self.goal == "train" and self.step and self.step.masking().sum == "pooled")
 
     @property
     def fewest(self) -> int:
@@ -80,9 +87,17 @@ class Plan(Context):
 
     def advance(self, tensors: Tensors, total: Total) -> Progress:
         """Closes the open step with its sum, and opens the next."""
-        place = self._place(self.stage)
-        move = self.stages[place].advance(self, self.step, tensors, total)
-        return self._follow(place, move, tensors)
+        plan, place, known = self, self._place(self.stage), self.findings.census
+        stage, is_broken = self.stages[place], known and not known.holds_for(total.sites)
+        if known and self.needs_census and is_broken:
+            plan = self.finding(census=known.voided(total.sites))
+        elif isinstance(self.step, Count | Probe):
+            plan = self.finding(census=self.step.census(self, total))
+        else:
+            if known and known.sites != total.sites and not self.needs_census:
+                plan = self.finding(census=None)
+            return plan._follow(place, stage.advance(plan, self.step, tensors, total), tensors)
+        return plan._follow(place, stage.start(plan, tensors), tensors)
 
     def _place(self, stage: str | None) -> int:
         return [one.name for one in self.stages].index(stage or "")
@@ -94,6 +109,8 @@ class Plan(Context):
             findings = plan.findings.model_copy(update=move.findings)
             stage = stages[place].name if move.step else None
             plan = plan.model_copy(update={"findings": findings, "stage": stage, "step": move.step})
+            if plan.needs_census and (first := census.next_step(findings.census)):
+                plan = plan.model_copy(update={"step": first})
             tensors = tensors if move.tensors is None else move.tensors
             figures.append(move.figures)
             if move.step or (place := place + 1) == len(stages):
@@ -107,14 +124,12 @@ class Plan(Context):
             return plan
         training = learners.of(self.study).stages()[-1]
         step = training.start(plan, tensors).step
-        return plan.model_copy(update={"stage": training.name, "step": step})
+        return plan.finding(census=None).model_copy(update={"stage": training.name, "step": step})
 
     def scoring_at(self, site: str, tensors: Tensors) -> "Plan":
         """A plan in which another site scores this one's finished model."""
-        findings = self.findings.model_copy(update={"without": ()})
-        plan = self.model_copy(
-            update={"goal": "score", "roster": (site,), "findings": findings, "pledges": {}}
-        )
+        plan = self.finding(models={FINAL: self.findings.models[FINAL]}, census=None, preview=None)
+        plan = plan.model_copy(update={"goal": "score", "roster": (site,), "pledges": {}})
         return plan.start(tensors).plan
 
     def model(self, run_id: str, tensors: Tensors, sites: dict[str, Fit]) -> Model:
@@ -127,7 +142,9 @@ class Plan(Context):
             features=self.study.features,
             classes=self.outcome.strata_names,
             widths=self.predictor.widths,
-            federation=Fit(scaling=self.findings.scaling, calibration=self.findings.calibration),
+            federation=Fit(
+                scaling=self.findings.scaling, calibration=self.findings.models[FINAL].calibration
+            ),
             sites=sites,
         )
         return Model(card, tensors[FINAL])
@@ -144,7 +161,7 @@ def carry_out(plan: Plan, answer: Callable[[Plan, Tensors], Total]) -> Progress:
 def alone(federated: Context, site: str, training_rows: int) -> Plan:
     """The plan for a site's own model, under the federation's scaling."""
     return Plan(
-        study=federated.study,
+        study=federated.tested_study,
         goal="alone",
         roster=(site,),
         added_rounds=federated.added_rounds,

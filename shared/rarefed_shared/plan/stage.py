@@ -10,16 +10,19 @@ from rarefed_shared.errors import InputError
 from rarefed_shared.notices import FailureCode, Notice
 from rarefed_shared.results import ColumnSummary, Performance
 from rarefed_shared.steps.calibrate import Calibrate
+from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import Context
 from rarefed_shared.steps.evaluate import Evaluate
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.review import Review
+from rarefed_shared.steps.survey import Survey
 from rarefed_shared.steps.train import Train
 from rarefed_shared.steps.validate import Validate
 from rarefed_shared.sums import Total
 
 AnyStep = Annotated[
-    Profile | Review | Train | Validate | Calibrate | Evaluate, Field(discriminator="kind")
+    Profile | Review | Count | Probe | Train | Validate | Calibrate | Survey | Evaluate,
+    Field(discriminator="kind"),
 ]
 
 
@@ -54,7 +57,8 @@ class Stage(Protocol):
 
     name: str
 
-    def start(self, context: Context, tensors: Tensors) -> Move: ...
+    def start(self, context: Context, tensors: Tensors) -> Move:
+        """Also called after a census, and must then go on from what the findings say."""
 
     def advance(self, context: Context, step: Any, tensors: Tensors, total: Total) -> Move:
         """`step` is the one that this stage last asked for."""

@@ -1,27 +1,40 @@
 """The stages before and after a learner's own. They serve any outcome and any learner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rarefed_shared import recipes
+from rarefed_shared import coverage, recipes
 from rarefed_shared.arrays import Tensors
-from rarefed_shared.model.calibration import Calibration
+from rarefed_shared.model.calibration import Calibration, Spread
 from rarefed_shared.model.inputs import unscaled
 from rarefed_shared.notices import Notice
 from rarefed_shared.outcomes.intercepts import FLAT_PRECISION
+from rarefed_shared.plan import pooled
 from rarefed_shared.plan.stage import Figures, Move, PlanError
-from rarefed_shared.stats import moments, newton
+from rarefed_shared.stats import lines, moments, newton
+from rarefed_shared.stats.curves import shared_edges
+from rarefed_shared.steps import groups
 from rarefed_shared.steps.calibrate import Calibrate
-from rarefed_shared.steps.context import RISKS, Context
-from rarefed_shared.steps.evaluate import Evaluate, pooled_groups
+from rarefed_shared.steps.census import Count, standings_of
+from rarefed_shared.steps.context import FINAL, Context, Fitted, Preview
+from rarefed_shared.steps.evaluate import Evaluate
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.review import Review
+from rarefed_shared.steps.survey import Survey, line_parts
 from rarefed_shared.sums import Total
 from rarefed_shared.training import Settings
 
-_MAX_CALIBRATION_STEPS = 12
+_MOST_NEWTON_STEPS = 12
+_LINES_WITHIN = 3e-3  # the last step then makes them exact
 _CALIBRATED_WITHIN = 0.01  # log-odds; the last Newton step then leaves about its square
+
+_Calibrated = tuple[Calibration | None, tuple[Spread, ...]]
+_NO_CALIBRATION = Notice(
+    code="no-calibration",
+    message="The sites have too few patients of some class to calibrate the model together. "
+    "Each has calibrated it for itself, so it predicts only at their nodes.",
+)
 
 
 def require_patients(empty: Sequence[str]) -> None:
@@ -48,14 +61,15 @@ class Profiling:
         summed = [moments.Moments.decode(limbs) for limbs in total.counts("moments")]
         numbers = [name for name, feature in features.items() if feature.type == "number"]
         usual = zip(numbers, map(moments.usual_magnitude, total.counts("magnitudes")), strict=True)
-        scaling = None
+        baseline = moments.baseline_table(features, summed, total.counts("gaps"))
+        scaling, common = None, moments.common_inputs(features, total.counts("common"))
         if Settings(**recipes.stated(context.study)).scaling == "federation-zscore":
             signs = zip(numbers, total.counts("negative"), strict=True)
             positive = {name for name, sites in signs if not sites}
-            scaling = moments.z_scores(features, summed, rows, positive)
-        varied = {
-            one.feature for one, m in zip(unscaled(features), summed, strict=True) if m.variance
-        }
+            missing = {line.feature: line.missing for line in baseline}
+            scaling = moments.z_scores(features, summed, common, missing, positive)
+        inputs = zip(unscaled(features), summed, common, strict=True)
+        varied = {one.feature for one, m, is_common in inputs if m.variance and is_common}
         warnings = tuple(
             Notice(
                 code="constant-column",
@@ -69,8 +83,8 @@ class Profiling:
             "training_rows": rows,
             "scaling": scaling,
             "magnitudes": {name: size for name, size in usual if size},
+            "census": Count().census(context, total),
         }
-        baseline = moments.baseline_table(features, summed, rows)
         return Move(None, findings, figures=Figures(baseline=baseline, warnings=warnings))
 
 
@@ -85,48 +99,104 @@ class Reviewing:
 
 
 class Calibrating:
-    """Newton's method on the intercepts, one step for each sum. The slope is validation's."""
+    """Newton's method on each model's intercepts, one step for each sum. The slope is
+    validation's. A model that no site may help to calibrate is left without."""
 
     name = "calibrating"
 
     def start(self, context: Context, tensors: Tensors) -> Move:
-        start = context.outcome.uncalibrated(context.settings.threshold)
-        if context.settings.calibrate:
-            start = start.model_copy(update={"slope": context.findings.slope})
-        if context.settings.calibrate and context.goal == "train":
-            return Move(Calibrate(calibration=start))
-        return Move(None, {"calibration": start})
+        models = context.findings.models
+        plain = context.outcome.uncalibrated(context.settings.threshold)
+        if not context.settings.calibrate:
+            return Move(None, {"models": _calibrated(models, dict.fromkeys(models, (plain, ())))})
+        if context.goal != "train":
+            return Move(None)
+        starts = {name: plain.model_copy(update={"slope": m.slope}) for name, m in models.items()}
+        return Move(Calibrate(calibrations=starts))
 
     def advance(self, context: Context, step: Calibrate, tensors: Tensors, total: Total) -> Move:
-        before = np.array(step.calibration.intercepts)
-        gradient, curvature = total.reals("gradient"), total.reals("curvature")
-        move = newton.portable_move(*newton.with_prior(gradient, curvature, before, FLAT_PRECISION))
-        intercepts = tuple((before + move).tolist())
-        if np.abs(move).max() > _CALIBRATED_WITHIN and step.iteration < _MAX_CALIBRATION_STEPS:
-            moved = step.calibration.model_copy(update={"intercepts": intercepts})
-            return Move(Calibrate(calibration=moved, iteration=step.iteration + 1))
-        histograms = total.counts("histograms").astype(np.float64)
-        thresholds = context.outcome.thresholds(histograms, context.settings.threshold)
-        fitted = Calibration(
-            slope=step.calibration.slope, intercepts=intercepts, thresholds=thresholds
-        )
-        return Move(
-            None, {"calibration": fitted}, {**tensors, RISKS: histograms.astype(np.float32)}
-        )
+        moving, settled = {}, dict[str, _Calibrated]()
+        for model, calibration in step.calibrations.items():
+            if not (rows := int(total.counts(f"rows {model}")[0])):
+                settled[model] = None, ()
+                continue
+            before = np.array(calibration.intercepts)
+            derivatives = total.reals(f"gradient {model}"), total.reals(f"curvature {model}")
+            move = newton.portable_move(*newton.with_prior(*derivatives, before, FLAT_PRECISION))
+            moved = calibration.model_copy(update={"intercepts": tuple((before + move).tolist())})
+            if np.abs(move).max() > _CALIBRATED_WITHIN and step.iteration < _MOST_NEWTON_STEPS:
+                moving[model] = moved
+                continue
+            spreads = tuple(Spread(*one) for one in total.reals(f"spreads {model}", rows).tolist())
+            thresholds = context.outcome.thresholds(spreads, context.settings.threshold)
+            settled[model] = moved.model_copy(update={"thresholds": thresholds}), spreads
+        models = _calibrated(context.findings.models, settled)
+        if moving:
+            return Move(
+                Calibrate(calibrations=moving, iteration=step.iteration + 1), {"models": models}
+            )
+        warnings = () if models[FINAL].calibration else (_NO_CALIBRATION,)
+        return Move(None, {"models": models}, figures=Figures(warnings=warnings))
+
+
+def _calibrated(models: dict[str, Fitted], settled: Mapping[str, _Calibrated]) -> dict[str, Fitted]:
+    return models | {
+        name: models[name].model_copy(update={"calibration": calibration, "spreads": spreads})
+        for name, (calibration, spreads) in settled.items()
+    }
 
 
 class Evaluating:
+    """Surveys bring the pooled calibration lines near their fit. The last step ends them."""
+
     name = "evaluating"
 
     def start(self, context: Context, tensors: Tensors) -> Move:
-        return Move(Evaluate())
+        preview = context.findings.preview
+        if context.goal != "train":
+            return Move(Evaluate())
+        return Move(Survey(iteration=preview.steps + 1 if preview else 1))
 
-    def advance(self, context: Context, step: Evaluate, tensors: Tensors, total: Total) -> Move:
+    def advance(
+        self, context: Context, step: Survey | Evaluate, tensors: Tensors, total: Total
+    ) -> Move:
+        if isinstance(step, Survey):
+            return self._surveyed(context, step, total)
         if context.goal != "train":
             return Move(None)
         importance = {}
         if rows := int(total.counts("rows")[0]):
             rises = total.reals("importance", rows).tolist()
             importance = dict(zip(context.study.features, rises, strict=True))
-        pooled = context.outcome.assess(total, pooled_groups(context.study))
-        return Move(None, figures=Figures(pooled=pooled, importance=importance))
+        return Move(
+            None, figures=Figures(pooled=pooled.performance(context, total), importance=importance)
+        )
+
+    def _surveyed(self, context: Context, step: Survey, total: Total) -> Move:
+        census, before = context.census, context.findings.preview
+        tables = groups.label_tables(context)
+        for (name, key), row in zip(tables.items(), total.counts("standings"), strict=True):
+            coarser = [key.table.name, *[next(iter(tables))] * bool(key.table.feature)]
+            standings = standings_of(context, row, census.sites)
+            cover = coverage.cover(standings, context.masked, [census.tables[n] for n in coarser])
+            census = census.with_tables({name: cover})
+        fits = {
+            part: fit
+            for part in line_parts(context)
+            if (fit := lines.newton_step(total.reals(part), before.lines[part] if before else None))
+        }
+        if before:
+            edges = before.edges
+        else:
+            edges = tuple(shared_edges(rows, census.min_cell) for rows in total.counts("risks"))
+        points = {part: fit.point for part, fit in fits.items()}
+        findings = {
+            "census": census,
+            "preview": Preview(steps=step.iteration, edges=edges, lines=points),
+        }
+        if (
+            all(fit.moved < _LINES_WITHIN for fit in fits.values())
+            or step.iteration >= _MOST_NEWTON_STEPS
+        ):
+            return Move(Evaluate(), findings)
+        return Move(Survey(iteration=step.iteration + 1), findings)

@@ -1,63 +1,85 @@
-"""The points of the plots, and a group's figures put together."""
+"""The points of the plots, from rows gathered into groups of rising risk."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from rarefed_shared.notices import Absence
-from rarefed_shared.results import Assessment, Curves, Group
-from rarefed_shared.stats.log_odds import scored_classes
-from rarefed_shared.stats.metrics import measure
-from rarefed_shared.stats.scored import Scored
+from rarefed_shared.arrays import Doubles, Fixed, Indices, Mask
+from rarefed_shared.results import Curves
 
-_THRESHOLDS = np.array([0.01, 0.02, 0.03, 0.04, *np.arange(5, 100, 2.5) / 100])
-_DISTRIBUTION_BINS = 20
+# Where one group of risk may end and the next begin.
+THRESHOLDS = (
+    np.array(
+        [*(0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 40), *range(50, 500, 25), *range(500, 1000, 50)]
+    )
+    / 1000
+)
+GROUP_TERMS = 4
+
+_GROUPS = 12
+_FEWEST_ROWS = 25
 
 
-def curves(s: Scored, event: str) -> Curves:
-    others, events = s.totals
-    rows = others + events
+def places(risks: Doubles | Indices, edges: Sequence[float] | Doubles | Indices) -> Indices:
+    """Each row's group. A risk on an edge is over it."""
+    return np.searchsorted(edges, risks, side="right")
 
-    groups = min(max(rows // 25, 2), 10)
-    group = ((np.cumsum(s.rows) - s.rows / 2) * groups / rows).astype(np.intp)
-    size, expected, observed = (np.bincount(group, w) for w in (s.rows, s.rows * s.risks, s.events))
 
-    first = np.searchsorted(s.risks, _THRESHOLDS)
-    hits = events - np.append(0, np.cumsum(s.events))[first]
-    false_alarms = others - np.append(0, np.cumsum(s.others))[first]
-    odds = _THRESHOLDS / (1 - _THRESHOLDS)
-    benefit = [_THRESHOLDS, (hits - odds * false_alarms) / rows, (events - odds * others) / rows]
+def places_by_rank(risks: Doubles) -> Indices:
+    """Up to ten groups of equal size. Equal risks share a group."""
+    groups = min(max(len(risks) // _FEWEST_ROWS, 2), 10)
+    return places(risks, np.sort(risks)[np.arange(1, groups) * len(risks) // groups])
 
-    place = np.minimum(s.risks * _DISTRIBUTION_BINS, _DISTRIBUTION_BINS - 1).astype(np.intp)
-    by_outcome = np.stack([np.bincount(place, s.others), np.bincount(place, s.events)], axis=1)
+
+def group_terms(
+    place: Indices, groups: int, event: Mask, risks: Doubles, plain: Doubles
+) -> Doubles:
+    """(GROUP_TERMS × groups): other rows, events, and the sums of two risks of each row."""
+    weights = (~event, event, risks, plain)
+    return np.array([np.bincount(place, one, groups) for one in weights], np.float64)
+
+
+def shared_edges(rows: Fixed, min_cell: int) -> tuple[float, ...]:
+    """About ten groups, narrower where events are expected, for `rows` in each of the places that
+    THRESHOLDS make. Plain floats in a fixed order give every node the same edges."""
+    counts, lowest = rows.tolist(), [0.0, *THRESHOLDS.tolist()]
+    events = [
+        n * (low + high) / 2
+        for n, low, high in zip(counts, lowest, [*lowest[1:], 1.0], strict=True)
+    ]
+    below, all_rows, all_events = sum(counts), sum(counts), math.fsum(events)
+    edges, gathered, share, fewest = [], 0, 0.0, max(_FEWEST_ROWS, 4 * min_cell)
+    for place in range(len(counts) - 1, 0, -1) if all_rows else ():
+        gathered, below = gathered + counts[place], below - counts[place]
+        share += (counts[place] / all_rows + events[place] / all_events) / 2
+        if min(gathered, below) >= fewest and share >= 1 / _GROUPS:
+            edges.append(lowest[place])
+            gathered, share = 0, 0.0
+    return tuple(reversed(edges))
+
+
+def curves(
+    event: str, terms: Doubles, edges: Sequence[float] | Doubles | None, plain: bool = False
+) -> Curves:
+    """There is only a calibration curve for the second, `plain` risks, and with no `edges`."""
+    others, events = terms[:2]
+    points = zip(
+        terms[2 + plain].tolist(), events.tolist(), (others + events).tolist(), strict=True
+    )
+    calibration = sorted((round(e / n, 7), round(o / n, 7), round(n)) for e, o, n in points if n)
+    if plain or edges is None:
+        return Curves(event=event, calibration=calibration, decision=[], distribution=[])
+    false_alarms, hits = (np.cumsum(one[::-1])[::-1] for one in (others, events))
+    rows, thresholds = false_alarms[0] + hits[0], np.array(edges)
+    odds = thresholds / (1 - thresholds)
+    benefits = (hits[1:] - odds * false_alarms[1:], hits[0] - odds * false_alarms[0])
+    groups = zip([0, *edges], others.round().tolist(), events.round().tolist(), strict=True)
     return Curves(
         event=event,
-        calibration=[
-            (round(e / n, 5), round(o / n, 5), int(n))
-            for n, e, o in zip(size.tolist(), expected.tolist(), observed.tolist(), strict=True)
-            if n
-        ],
-        decision=np.stack(benefit, axis=1).round(5).tolist(),
-        distribution=[
-            (i / _DISTRIBUTION_BINS, a, b) for i, (a, b) in enumerate(by_outcome.tolist()) if a + b
-        ],
-    )
-
-
-def group(
-    classes: Sequence[str],
-    exact: Sequence[Scored],
-    binned: Sequence[Scored] = (),
-    approximate: bool = False,
-    withheld: Absence | None = None,
-) -> Group:
-    """Figures from `exact`, and curves from `binned`, which is what a site may disclose."""
-    counts = exact[0].totals if len(exact) == 1 else [s.totals[1] for s in exact]
-    names = [classes[k] for k in scored_classes(len(classes))]
-    return Group(
-        rows=sum(counts),
-        class_counts=dict(zip(classes, counts, strict=True)),
-        metrics=measure(Assessment, exact, withheld),
-        curves=[curves(s, name) for s, name in zip(binned, names, strict=False) if sum(s.totals)],
-        approximate=approximate,
+        calibration=calibration,
+        decision=np.stack([thresholds, *(one / rows for one in benefits)], axis=1)
+        .round(7)
+        .tolist(),
+        distribution=[(low, int(a), int(b)) for low, a, b in groups if a + b],
     )

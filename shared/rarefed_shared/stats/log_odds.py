@@ -1,15 +1,8 @@
-"""Risks as log-odds, and histograms of them, whose equal bins resolve rare outcomes as well."""
+"""Risks as log-odds."""
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Fixed
-
-RISK_BINS = 2400
-LOG_ODDS_LIMIT = 12.0
-BIN_WIDTH = 2 * LOG_ODDS_LIMIT / RISK_BINS
-BIN_LOG_ODDS = np.linspace(
-    -LOG_ODDS_LIMIT + BIN_WIDTH / 2, LOG_ODDS_LIMIT - BIN_WIDTH / 2, RISK_BINS
-)
+from rarefed_shared.arrays import Doubles
 
 
 def sigmoid(log_odds: Doubles) -> Doubles:
@@ -19,12 +12,6 @@ def sigmoid(log_odds: Doubles) -> Doubles:
 def log_odds(risks: Doubles) -> Doubles:
     risks = np.clip(risks, 1e-12, 1 - 1e-12)
     return np.log(risks / (1 - risks))
-
-
-def histogram(log_odds: Doubles) -> Fixed:
-    """From (rows,) to (RISK_BINS,)."""
-    bins = np.clip((log_odds + LOG_ODDS_LIMIT) / BIN_WIDTH, 0, RISK_BINS - 1)
-    return np.bincount(bins.astype(np.intp), minlength=RISK_BINS)
 
 
 def scored_classes(classes: int) -> range:

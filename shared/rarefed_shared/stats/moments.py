@@ -17,6 +17,10 @@ from rarefed_shared.wire.fixed_point import decode_wide, encode_wide
 MAGNITUDE_BINS = 160
 _LOWEST_OCTAVE = -30
 
+# For each feature, a site sends its gaps, the rows that they are a share of, the square of the unit
+# to which it rounded its counts, and whether it kept its values out of the moments.
+GAP_TERMS = 4
+
 # A feature gets an input that marks its gaps when at least this share of its values is missing.
 _MARKED_GAP_SHARE = 0.02
 
@@ -76,41 +80,61 @@ def _compressed(feature: str, mean: float, variance: float) -> Input:
     return Input(feature=feature, log_unit=unit, fill=centre, offset=centre, spread=0.8 * sigma)
 
 
+def common_inputs(features: Mapping[str, Feature], sites: Fixed) -> list[bool]:
+    """Whether each input tells enough patients from enough others. `sites` are those that have
+    enough patients at each level of each feature, or with a number."""
+    common, places = [], iter(sites.tolist())
+    for feature in features.values():
+        levels = [bool(next(places)) for _ in range(len(feature.levels) or 1)]
+        usable = [one and (sum(levels) > 1 or not feature.levels) for one in levels]
+        common += usable[1:] if feature.type == "boolean" else usable
+    return common
+
+
 def z_scores(
     features: Mapping[str, Feature],
     moments: Sequence[Moments],
-    rows: int,
+    common: Sequence[bool],
+    missing: Mapping[str, float],
     positive: Collection[str],
 ) -> Scaling:
     """Fill with the mean and scale to unit variance. A skewed `positive` number also enters on a
-    log scale, and common gaps are marked."""
+    log scale, and common gaps are marked. An input that is not `common` is switched off."""
     values, gaps = [], {}
-    for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
-        spread = math.sqrt(variance)
+    for one, (_, mean, variance), is_common in zip(
+        unscaled(features), moments, common, strict=True
+    ):
+        spread = math.sqrt(variance) * is_common
         if spread and len(features[one.feature].values) > _FEW_VALUES:
             spread = 1
         values.append(one.model_copy(update={"fill": mean, "offset": mean, "spread": spread}))
         if one.feature in positive and spread > _SKEWED * mean > 0:
             values.append(_compressed(one.feature, mean, variance))
-        share = 1 - count / rows
+        share = missing[one.feature]
         if _MARKED_GAP_SHARE <= share < 1:
             gaps[one.feature] = Input(feature=one.feature, gap=True, offset=share, spread=1)
     return (*values, *gaps.values())
 
 
 def baseline_table(
-    features: Mapping[str, Feature], moments: Sequence[Moments], rows: int
+    features: Mapping[str, Feature], moments: Sequence[Moments], gaps: Fixed
 ) -> tuple[ColumnSummary, ...]:
-    table = []
+    """`gaps` is (features × GAP_TERMS)."""
+    table, by_feature = [], dict(zip(features, gaps.tolist(), strict=True))
     for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
         levels = features[one.feature].levels
+        missing, rows, squares, left_out = by_feature[one.feature]
+        # Rounding gives a count a variance of at most a quarter of the unit's square.
+        cells, among = max(len(levels), 1) + 1, count if levels and count else rows
         table.append(
             ColumnSummary(
                 feature=one.feature,
                 value=levels[-1 if one.level is None else one.level] if levels else None,
                 mean=mean if count else None,
                 sd=math.sqrt(variance) if count and not levels else None,
-                missing=1 - count / rows,
+                missing=missing / rows if rows else 0,
+                rounding_error=math.sqrt(squares * max(cells / 16, 1 / 4)) / max(among, 1),
+                sites_left_out=left_out,
             )
         )
     return tuple(table)

@@ -9,9 +9,8 @@ from rarefed_shared.arrays import Doubles
 _LONGEST_MOVE = 2.0  # in log-odds; a quadratic is no guide further out
 _MOST_MOVES = 60
 
-# From a point (parameters,) to the gradient and the negative Hessian there, or to None if the
-# function is flat.
-Derivatives = Callable[[Doubles], tuple[Doubles, Doubles] | None]
+# From a point (parameters,) to the gradient and the negative Hessian there.
+Derivatives = Callable[[Doubles], tuple[Doubles, Doubles]]
 
 
 def _shortened(whole: Doubles) -> Doubles:
@@ -36,22 +35,17 @@ def with_prior(
     return gradient - precision * away, curvature + precision * np.eye(len(away))
 
 
-def maximise(
-    derivatives: Derivatives, start: Doubles, within: float, damped: bool
-) -> tuple[Doubles, bool]:
-    """The point reached, and whether its last step was shorter than `within`.
-
-    If `damped`, steps are halved each time that one overshoots, as happens on separable rows.
-    """
+def maximise(derivatives: Derivatives, start: Doubles, within: float) -> Doubles:
+    """Until a step is shorter than `within`. Steps are halved each time that one overshoots, as
+    happens on separable rows."""
     point, reach, previous = start.copy(), 1.0, np.zeros_like(start)
     for _ in range(_MOST_MOVES):
-        if (local := derivatives(point)) is None:
-            break
-        step = _shortened(np.asarray(np.linalg.solve(local[1], local[0]), np.float64))
-        if damped and step @ previous < -0.5 * (previous @ previous):
+        gradient, curvature = derivatives(point)
+        step = _shortened(np.asarray(np.linalg.solve(curvature, gradient), np.float64))
+        if step @ previous < -0.5 * (previous @ previous):
             reach /= 2
         point += reach * step
         previous = step
         if np.abs(step).max() < within:
-            return point, True
-    return point, False
+            break
+    return point

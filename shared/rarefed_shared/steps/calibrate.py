@@ -1,65 +1,89 @@
-"""The terms of one Newton step toward the federation's intercepts, on training rows."""
+"""One Newton step toward the federation's intercepts, on each model's training rows."""
 
 from collections.abc import Mapping
 from typing import Literal
 
-from rarefed_shared.arrays import Tensors
-from rarefed_shared.errors import InputError
+import numpy as np
+
+from rarefed_shared.arrays import Doubles, Indices, Tensors
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import Activity
-from rarefed_shared.stats.log_odds import RISK_BINS
+from rarefed_shared.steps import groups
 from rarefed_shared.steps.context import FINAL, Attempt, Context
-from rarefed_shared.steps.exact import Exact, Residuals, RiskHistogram
+from rarefed_shared.steps.exact import Exact, Shares
 from rarefed_shared.steps.progress import PROGRESS, progress
-from rarefed_shared.steps.site import TRAINING, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
-from rarefed_shared.sums import Part, Vector
+from rarefed_shared.steps.site import Rows, SiteRows
+from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work, check_rows
+from rarefed_shared.sums import Part, Term, Vector
 
-CALIBRATION_ROWS = 1_000_000  # of a huge site, a sample that stands for all
+# Of a huge site, samples that stand for all of its rows.
+_FINAL_ROWS, _OTHER_ROWS = 1_000_000, 200_000
+
+
+def calibration_rows(
+    context: Context, site: SiteRows, tensors: Tensors, model: str, which: Rows
+) -> tuple[Indices, Doubles]:
+    """The outcomes of these rows, and the model's raw outputs for them."""
+
+    def score() -> tuple[Indices, Doubles]:
+        rows = site.rows(which)[: _OTHER_ROWS if which.folds else _FINAL_ROWS]
+        inputs = site.inputs(context.findings.scaling).matrix
+        return site.y[rows], context.findings.models[model].predictor.raw(
+            tensors[model], inputs, rows
+        )
+
+    return site.kept((context.goal, model, which), score)
 
 
 class Calibrate(Step):
     kind: Literal["calibrate"] = "calibrate"
-    calibration: Calibration
+    calibrations: dict[str, Calibration]  # by model, for those that have yet to settle
     iteration: int = 1
 
     def activity(self) -> tuple[Activity, str]:
         return "calibrating", "calibrating"
 
     def tensors(self, context: Context) -> tuple[str, ...]:
-        return (FINAL,)
+        return tuple(dict.fromkeys((FINAL, *self.calibrations)))
 
     def releases(self, context: Context) -> dict[str, Release]:
         outputs, reported = context.outcome.outputs, len(context.outcome.reported_risks)
-        derivatives = {
-            "gradient": Part((outputs,), True, True),
-            "curvature": Part((outputs, outputs), True, True),
-        }
-        return {
-            "residuals": Release(
-                "observed less expected outcomes, and their variance", derivatives
-            ),
-            "risks": Release("a histogram of risk", {"histograms": Part((reported, RISK_BINS))}),
-        } | ({"progress": PROGRESS} if self.iteration == 1 else {})
-
-    def cost(self, context: Context, rows: int) -> Cost:
-        return Cost(
-            float(min(rows, CALIBRATION_ROWS)) * context.predictor.size, context.predictor.size
+        parts = {}
+        for model in self.calibrations:
+            parts[f"rows {model}"] = Part((1,))
+            parts[f"gradient {model}"] = Part((outputs,), True, True)
+            parts[f"curvature {model}"] = Part((outputs, outputs), True, True)
+            parts[f"spreads {model}"] = Part((reported, 3), True, True)
+        words = "observed less expected outcomes, their variance, and the spread of risk"
+        return {"residuals": Release(words, parts)} | (
+            {"progress": PROGRESS} if self.iteration == 1 else {}
         )
 
+    def cost(self, context: Context, rows: int) -> Cost:
+        sizes = [context.findings.models[model].predictor.size for model in self.calibrations]
+        return Cost(float(min(rows, _FINAL_ROWS)) * sum(sizes), max(sizes))
+
     def masking(self) -> Masking:
-        return Masking((), None)
+        return Masking((), None, "pooled")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        outcome, training = context.outcome, site.rows(TRAINING)
-        inputs, rows = site.inputs(context.findings.scaling).matrix, training[:CALIBRATION_ROWS]
-        raw = context.predictor.raw(tensors[FINAL], inputs, rows)
-        derivatives = outcome.derivatives(site.y[rows], self.calibration.apply(raw))
-        risks = outcome.risks(raw, self.calibration)[list(outcome.reported_risks)]
-        results: dict[str, Exact] = {
-            "residuals": Residuals(derivatives, len(training) / len(rows)),
-            "risks": RiskHistogram(risks, len(training)),
-        }
+        outcome, table, terms = context.outcome, groups.training_table(context).name, {}
+        pool = context.census.tables[table].pool
+        for model, calibration in self.calibrations.items():
+            fitted = context.findings.models[model]
+            which = Rows("training", fitted.held_out)
+            # A pool enters whole or not at all.
+            sits_out = site.name in pool if fitted.without in pool else site.name == fitted.without
+            if sits_out or not (rows := len(site.rows(which))):
+                continue
+            y, raw = calibration_rows(context, site, tensors, model, which)
+            observed, expected, curvature = outcome.derivatives(y, calibration.apply(raw))
+            spreads = outcome.spreads(outcome.risks(raw, calibration), fitted.settings.threshold)
+            terms[f"rows {model}"] = Term(np.array([rows]))
+            terms[f"gradient {model}"] = Term((observed - expected) * (rows / len(y)))
+            terms[f"curvature {model}"] = Term(curvature * (rows / len(y)))
+            terms[f"spreads {model}"] = Term(np.array(spreads), rows)
+        results: dict[str, Exact] = {"residuals": Shares({table: terms})}
         if self.iteration == 1:
             results["progress"] = progress(context, site, tensors)
         return Work(results)
@@ -72,5 +96,5 @@ class Calibrate(Step):
         largest: Mapping[str, int],
         rows: int,
     ) -> None:
-        if terms.counts("histograms").sum(axis=1).max() > rows:
-            raise InputError("a histogram holds more rows than were profiled")
+        for model in self.calibrations:
+            check_rows(terms, f"rows {model}", rows)

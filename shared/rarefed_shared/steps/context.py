@@ -2,24 +2,62 @@
 
 import hashlib
 import json
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rarefed_shared import outcomes
+from rarefed_shared.coverage import Census
 from rarefed_shared.documents import Document
-from rarefed_shared.model.calibration import Calibration
+from rarefed_shared.model.calibration import Calibration, Spread
 from rarefed_shared.model.inputs import Scaling
 from rarefed_shared.model.predictor import AnyPredictor
 from rarefed_shared.results import Trial
+from rarefed_shared.stats.lines import Point
 from rarefed_shared.study import SiteName, Study
 from rarefed_shared.training import Settings
 
-FINAL = "final"  # the tensor of the model that the run is for
-RISKS = "risks"  # the tensor with the federation's histograms of risk
+FINAL = "final"  # the name of the model that the run is for
 
 # To train a model together, to score a finished one at a new site, or to train a site's own.
 Goal = Literal["train", "score", "alone"]
+
+
+class Fitted(Document):
+    """One of the models that a run fits. Its weights are the tensor of its name."""
+
+    settings: Settings
+    predictor: AnyPredictor
+    slope: float = Field(1, description="For calibration, from validation.")
+    fold: int | None = Field(None, description="Left out of it, to be scored by it.")
+    without: str | None = Field(None, description="A site that is left out of it.")
+    calibration: Calibration | None = Field(None, description="None unless some site fitted it.")
+    spreads: tuple[Spread, ...] = ()
+
+    @property
+    def held_out(self) -> tuple[int, ...]:
+        return () if self.fold is None else (self.fold,)
+
+
+class Standing(Document):
+    """Of the candidates for one model."""
+
+    behind: dict[int, float | None] = Field(description="How far, for those still in the running.")
+    best: Trial | None = None
+
+
+class Search(Document):
+    candidates: tuple[Settings, ...]
+    round: int = Field(0, description="The latest checkpoint.")
+    standings: dict[str, Standing]
+
+
+class Preview(Document):
+    """What the evaluation needs to have been told by earlier sums over the test rows."""
+
+    steps: int
+    edges: tuple[tuple[float, ...], ...] = Field(description="Of each reported risk's groups.")
+    lines: dict[str, Point] = Field(description="By part. One with no finite fit is left out.")
 
 
 class Findings(Document):
@@ -28,13 +66,23 @@ class Findings(Document):
     training_rows: int = 0
     scaling: Scaling | None = Field(None, description="None where each site scales for itself.")
     magnitudes: dict[str, float] = Field({}, description="The median over sites, by feature.")
+    census: Census | None = None
+    search: Search | None = None
     trials: tuple[Trial, ...] = ()
-    slope: float = Field(1, description="For calibration, from validation.")
-    settings: Settings | None = None
-    predictor: AnyPredictor | None = None
-    without: tuple[str, ...] = Field((), description="Sites for which a model is left to others.")
+    models: dict[str, Fitted] = {}
     round: int = Field(0, description="Finished rounds of the final model.")
-    calibration: Calibration | None = None
+    preview: Preview | None = None
+
+    @model_validator(mode="after")
+    def _has_final(self) -> Self:
+        if self.models and FINAL not in self.models:
+            raise ValueError("the final model is missing")
+        return self
+
+    @property
+    def settings(self) -> Settings | None:
+        """The final model's, once a learner has chosen them."""
+        return self.models[FINAL].settings if self.models else None
 
 
 class Context(Document):
@@ -49,15 +97,30 @@ class Context(Document):
         return outcomes.of(self.study)
 
     @property
+    def masked(self) -> bool:
+        return self.study.masked(len(self.roster))
+
+    @property
     def settings(self) -> Settings:
-        """The final model's, once a learner has chosen them."""
-        assert self.findings.settings
-        return self.findings.settings
+        return self.findings.models[FINAL].settings
 
     @property
     def predictor(self) -> AnyPredictor:
-        assert self.findings.predictor
-        return self.findings.predictor
+        return self.findings.models[FINAL].predictor
+
+    @property
+    def tested_study(self) -> Study:
+        """A new site scores all of its rows, so its own model is cross-validated."""
+        is_new = self.goal == "score"
+        return self.study.cross_validated() if is_new else self.study
+
+    @property
+    def census(self) -> Census:
+        assert self.findings.census
+        return self.findings.census
+
+    def finding(self, **findings: object) -> Self:
+        return self.model_copy(update={"findings": self.findings.model_copy(update=findings)})
 
 
 class Attempt(NamedTuple):
@@ -68,8 +131,11 @@ class Attempt(NamedTuple):
 
 
 def model_without(site: str) -> str:
-    """The tensor of the model that the other sites train."""
     return f"without {site}"
+
+
+def model_for_fold(fold: int) -> str:
+    return f"for fold {fold}"
 
 
 def seed_of(*parts: object) -> int:

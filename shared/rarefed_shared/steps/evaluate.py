@@ -1,142 +1,119 @@
-"""The last step: a site calibrates on its training rows, and only then looks at its test rows."""
+"""The last step: each site's own figures, and its terms of the pooled ones."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from rarefed_shared import coverage
 from rarefed_shared.arrays import Doubles, Tensors
-from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.model.file import Fit
-from rarefed_shared.notices import Activity
-from rarefed_shared.outcomes.outcome import Summary
-from rarefed_shared.steps.calibrate import CALIBRATION_ROWS
-from rarefed_shared.steps.context import FINAL, RISKS, Attempt, Context, model_without, seed_of
-from rarefed_shared.steps.exact import Exact, Figure, Terms, TestRisks
-from rarefed_shared.steps.progress import PROGRESS, progress
-from rarefed_shared.steps.site import TEST, TRAINING, SiteRows, affordable_rows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
-from rarefed_shared.study import Study
-from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.outcomes.class_risks import Aspect
+from rarefed_shared.stats import curves
+from rarefed_shared.stats.ranking import GAIN_TERMS
+from rarefed_shared.steps import groups
+from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
+from rarefed_shared.steps.exact import Exact, Figure, Shares, TestRisks
+from rarefed_shared.steps.groups import GroupKey
+from rarefed_shared.steps.scoring import Piece, Scores, own_calibration, scores
+from rarefed_shared.steps.site import EVERY_ROW, TRAINING, SiteRows, affordable_rows
+from rarefed_shared.steps.step import Release, Work
+from rarefed_shared.steps.survey import ScoringStep, line_shares, lines_release
+from rarefed_shared.sums import Part, Term, fine
 
 _IMPORTANCE_WORK = 2e10  # multiply-adds
 _CONSTANCY_WORK = 1e8
 
 
-def pooled_groups(study: Study) -> list[tuple[str, ...]]:
-    """The sets of test risks that add up over sites, in their order in the sum."""
-    subgroups = [
-        (name, level)
-        for name in study.evaluation.subgroups
-        for level in study.features[name].levels
-    ]
-    return [("model",), ("uncalibrated",), ("local",), *subgroups]
+def table_of(key: GroupKey, aspect: Aspect) -> str:
+    return {"errors": key.table.name, "ranking": key.ranking, "labels": key.labels}[aspect]
 
 
-class Evaluate(Step):
+def curve_edges(context: Context) -> dict[int, list[float]]:
+    """By reported risk. If all sites label at one risk, and one is left out of the figures there,
+    that risk is no edge: the curves would give that site's counts."""
+    preview, settings, model = context.findings.preview, context.settings, groups.keys(context)[0]
+    assert preview
+    common = None
+    if settings.threshold.risk or not settings.calibrate:
+        common = context.outcome.uncalibrated(settings.threshold).thresholds[-1]
+    is_safe = set(context.census.covered(coverage.CURVES)) <= set(
+        context.census.covered(model.labels)
+    )
+    edges = ([edge for edge in of_risk if is_safe or edge != common] for of_risk in preview.edges)
+    return dict(zip(context.outcome.reported_risks, edges, strict=True))
+
+
+class Evaluate(ScoringStep):
     """At a site that did not train the model, nothing is added up."""
 
     kind: Literal["evaluate"] = "evaluate"
 
-    def activity(self) -> tuple[Activity, str]:
-        return "evaluating", "evaluating"
-
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        others = map(model_without, context.findings.without)
-        return (FINAL, *others, *[RISKS] * context.settings.calibrate)
-
     def releases(self, context: Context) -> dict[str, Release]:
-        study, pooled = context.study, context.goal == "train"
-        summaries = context.outcome.summary_layout(len(pooled_groups(study))) if pooled else {}
         releases = {
-            "test": Release("test figures, and histograms of risk", summaries, "performance"),
+            "test": Release("the site's test figures and curves", readable="performance"),
             "constant": Release("whether the model is constant", readable="constant"),
         }
-        if pooled:
-            parts = {"rows": Part((1,)), "importance": Part((len(study.features),), True, True)}
-            releases["importance"] = Release("the test loss with each feature shuffled", parts)
         if context.settings.calibrate:
             own = Release("the site's intercepts and thresholds", readable="calibration")
-            return releases | {"calibration": own}
-        return releases | {"progress": PROGRESS}
-
-    def cost(self, context: Context, rows: int) -> Cost:
-        return Cost(float(rows) * context.predictor.size, context.predictor.size)
-
-    def masking(self) -> Masking:
-        return Masking((), None)
+            releases["calibration"] = own
+        if context.goal != "train":
+            return releases
+        parts = {
+            f"{aspect} {place}": part
+            for place in range(len(groups.keys(context)))
+            for aspect, part in context.outcome.figure_parts.items()
+        }
+        for k, edges in curve_edges(context).items():
+            parts[f"curves {k}"] = fine(curves.GROUP_TERMS, len(edges) + 1)
+        parts["gain"] = Part((GAIN_TERMS,), True, True)
+        shuffled = {
+            "rows": Part((1,)),
+            "importance": Part((len(context.study.features),), True, True),
+        }
+        words = "counts by class, label and group of risk; sums of risks and errors; the AUROC"
+        return releases | {
+            "pooled": Release(words, parts),
+            "lines": lines_release(context),
+            "importance": Release("the test loss with each feature shuffled", shuffled),
+        }
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        study, test = context.study, site.rows(TEST)
-        raw, calibration = _calibrated(context, site, tensors, FINAL)
-        results: dict[str, Exact] = {"constant": Figure(_is_constant(context, site, tensors))}
+        scored, own_rows = (
+            scores(context, site, tensors),
+            TRAINING if context.goal == "train" else EVERY_ROW,
+        )
+        calibration = own_calibration(context, site, tensors, FINAL, own_rows)
+        results: dict[str, Exact] = {
+            "constant": Figure(_is_constant(context, site, tensors)),
+            "test": TestRisks(scored.groups, scored.tables),
+        }
         if context.settings.calibrate:
             # Intercepts give the site's prevalence, and with it the count of a small class.
-            results["calibration"] = Figure(calibration, site.strata_counts(site.rows(TRAINING)))
-        else:
-            results["progress"] = progress(context, site, tensors)
-        if len(test):
-            subgroups = {
-                name: (study.features[name].levels, site.columns[name][test])
-                for name in study.evaluation.subgroups
-            }
-            groups = pooled_groups(study) if context.goal == "train" else []
-            whole = _test_risks(context, site, tensors, raw, calibration)
-            results["test"] = TestRisks(whole, subgroups, groups)
-        if len(test) and context.goal == "train":
-            rises = _importance(context, site, tensors, calibration)
-            terms = {"rows": Term(np.array([len(test)])), "importance": Term(rises, len(test))}
-            results["importance"] = Terms(terms, reveals=site.strata_counts(test))
+            results["calibration"] = Figure(calibration, site.strata_counts(site.rows(own_rows)))
+        if context.goal == "train":
+            results["pooled"] = _figure_shares(context, scored)
+            results["lines"] = line_shares(context, scored)
+            results["importance"] = _importance_shares(context, site, tensors, scored.pieces)
         own_scaling = None if context.findings.scaling else site.inputs(None).scaling
         return Work(results, Fit(scaling=own_scaling, calibration=calibration))
 
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Test rows were not profiled, so there is nothing to hold them against."""
 
-
-def _calibrated(
-    context: Context, site: SiteRows, tensors: Tensors, model: str
-) -> tuple[Doubles, Calibration]:
-    """A model's raw outputs on the test rows, and the site's calibration of it on training rows."""
-    inputs, shared = site.inputs(context.findings.scaling).matrix, context.findings.calibration
-    assert shared
-    test = context.predictor.raw(tensors[model], inputs, site.rows(TEST))
-    if not context.settings.calibrate:
-        return test, shared
-    rows = site.rows(TRAINING)[:CALIBRATION_ROWS]
-    raw = context.predictor.raw(tensors[model], inputs, rows)
-    rule = context.settings.threshold
-    return test, context.outcome.calibrate_at_site(
-        site.y[rows], raw, shared, tensors.get(RISKS), rule
-    )
-
-
-def _test_risks(
-    context: Context, site: SiteRows, tensors: Tensors, raw: Doubles, calibration: Calibration
-) -> dict[str, Summary]:
-    outcome, y = context.outcome, site.y[site.rows(TEST)]
-
-    def summary(raw: Doubles, calibration: Calibration) -> Summary:
-        return outcome.summarise(y, outcome.risks(raw, calibration), calibration)
-
-    whole = {"model": summary(raw, calibration)}
-    if context.settings.calibrate:
-        plain = outcome.uncalibrated(context.settings.threshold)
-        whole["uncalibrated"] = replace(whole["model"], risks=outcome.risks(raw, plain))
-    if context.study.evaluation.local_baseline:
-        own_context, own_tensors = site.train_alone(context)
-        whole["local"] = summary(*_calibrated(own_context, site, own_tensors, FINAL))
-    if site.name in context.findings.without:
-        whole["left_out"] = summary(*_calibrated(context, site, tensors, model_without(site.name)))
-    return whole
+def _figure_shares(context: Context, scored: Scores) -> Shares:
+    shares: dict[str, dict[str, Term]] = {}
+    for place, (key, (_, summary)) in enumerate(scored.groups.items()):
+        for aspect in context.outcome.figure_parts:
+            terms = Term(summary.terms(aspect))
+            shares.setdefault(table_of(key, aspect), {})[f"{aspect} {place}"] = terms
+    by_name = {key.name: one.summary for key, one in scored.groups.items()}
+    model = by_name[groups.MODEL]
+    if (gain := model.gain_terms(by_name.get(groups.LOCAL))) is not None:
+        shares[next(iter(scored.groups)).ranking]["gain"] = Term(gain)
+    shares[coverage.CURVES] = {}
+    for k, edges in curve_edges(context).items():
+        within = curves.places(model.risks[k], edges)
+        binned = model.curve_terms(k, within, len(edges) + 1, by_name.get(groups.PLAIN, model))
+        shares[coverage.CURVES][f"curves {k}"] = Term(binned)
+    return Shares(shares)
 
 
 def _is_constant(context: Context, site: SiteRows, tensors: Tensors) -> bool:
@@ -147,27 +124,43 @@ def _is_constant(context: Context, site: SiteRows, tensors: Tensors) -> bool:
     return len(training) > 1 and bool((high - low).max() < 1e-4)
 
 
-def _importance(
-    context: Context, site: SiteRows, tensors: Tensors, calibration: Calibration
+def _importance_shares(
+    context: Context, site: SiteRows, tensors: Tensors, pieces: list[Piece]
+) -> Shares:
+    features = len(context.study.features)
+    random = np.random.default_rng(seed_of(context.study.seed, site.name, "importance"))
+    rows, rises = sum(len(one.rows) for one in pieces), np.zeros(features)
+    for piece in (one for one in pieces if len(one.rows)):
+        size = features * context.findings.models[piece.model].predictor.size
+        sample = piece._replace(
+            rows=piece.rows[: affordable_rows(_IMPORTANCE_WORK, size) // len(pieces)]
+        )
+        rises += len(piece.rows) / rows * _rises(context, site, tensors, sample, random)
+    terms = {"rows": Term(np.array([rows])), "importance": Term(rises, rows)}
+    return Shares({groups.tested_table(context).name: terms})
+
+
+def _rises(
+    context: Context, site: SiteRows, tensors: Tensors, piece: Piece, random: np.random.Generator
 ) -> Doubles:
-    """(features,): the rise in test loss when each is shuffled among the site's patients."""
-    inputs, features = site.inputs(context.findings.scaling), context.study.features
-    predictor, outcome = context.predictor, context.outcome
-    rows = site.rows(TEST)[: affordable_rows(_IMPORTANCE_WORK, len(features) * predictor.size)]
-    matrix, y = inputs.matrix[rows], site.y[rows]
+    """(features,): the rise in loss when each is shuffled among the piece's patients."""
+    inputs, predictor = (
+        site.inputs(context.findings.scaling),
+        context.findings.models[piece.model].predictor,
+    )
+    matrix, y = inputs.matrix[piece.rows], site.y[piece.rows]
 
     def loss() -> float:
-        raw = predictor.raw(tensors[FINAL], matrix)
-        return float(outcome.losses(y, calibration.apply(raw)).mean())
+        raw = predictor.raw(tensors[piece.model], matrix)
+        return float(context.outcome.losses(y, piece.own.apply(raw)).mean())
 
-    places: dict[str, list[int]] = {name: [] for name in features}
+    places: dict[str, list[int]] = {name: [] for name in context.study.features}
     for place, one in enumerate(inputs.scaling):
         places[one.feature].append(place)
-    random = np.random.default_rng(seed_of(context.study.seed, site.name, "importance"))
     before, rises = loss(), []
     for columns in places.values():
         kept = matrix[:, columns]
-        matrix[:, columns] = kept[random.permutation(len(rows))]
+        matrix[:, columns] = kept[random.permutation(len(y))]
         rises.append(loss() - before)
         matrix[:, columns] = kept
     return np.array(rises)

@@ -3,21 +3,47 @@
 A node's gate has one rule for each kind, which says what of it may leave.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rarefed_shared.arrays import Doubles, Indices
-from rarefed_shared.model.inputs import Values
-from rarefed_shared.outcomes.outcome import Derivatives, Summary
+from rarefed_shared.arrays import Indices
+from rarefed_shared.steps.groups import GroupKey, ScoredRows
 from rarefed_shared.sums import Term
 
 
 @dataclass(frozen=True)
 class Terms:
-    """For the sum, as they are. `reveals` are counts of patients that follow from them."""
+    """For the sum, as they are. No count of a few patients follows from them."""
 
     parts: Mapping[str, Term]
-    reveals: Indices | None = None
+
+
+@dataclass(frozen=True)
+class Shares:
+    """For the sum, as they are or not at all: by the table of counts that follows from them."""
+
+    by_table: Mapping[str, Mapping[str, Term]]
+
+
+@dataclass(frozen=True)
+class Standings:
+    """Tables of counts of patients. The sum is to learn which of them the site may publish."""
+
+    part: str
+    tables: Sequence[Indices]
+    by_class: Sequence[Indices]  # the counts by class that each of them adds up to
+
+
+@dataclass(frozen=True)
+class OwnMinCell:
+    part: str
+
+
+@dataclass(frozen=True)
+class PoolCounts:
+    """Tables by name. The sum is to learn only whether their pool's total has a small cell."""
+
+    tables: Mapping[str, Indices]
 
 
 @dataclass(frozen=True)
@@ -44,42 +70,25 @@ class ColumnWarnings:
 
 
 @dataclass(frozen=True)
-class Residuals:
-    """Of a sample, which stands for `scale` times as many rows."""
-
-    derivatives: Derivatives
-    scale: float
-
-
-@dataclass(frozen=True)
-class RiskHistogram:
-    """Of a sample (reported risks × rows), which stands for `rows`."""
-
-    risks: Doubles
-    rows: int
-
-
-@dataclass(frozen=True)
 class TrainingRisks:
-    summary: Summary
+    scored: ScoredRows
 
 
 @dataclass(frozen=True)
 class TestRisks:
-    """`groups` are those that add up over sites, in their order. There are none at a new site."""
-
-    whole: Mapping[str, Summary]  # by key of Performance
-    subgroups: Mapping[str, tuple[tuple[str, ...], Values]]  # a feature's levels, and its rows'
-    groups: list[tuple[str, ...]]
+    groups: Mapping[GroupKey, ScoredRows]
+    tables: Mapping[str, Indices]
 
 
 Exact = (
     Terms
+    | Shares
+    | Standings
+    | OwnMinCell
+    | PoolCounts
     | Figure
     | ColumnMoments
     | ColumnWarnings
-    | Residuals
-    | RiskHistogram
     | TrainingRisks
     | TestRisks
 )

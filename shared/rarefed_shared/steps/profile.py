@@ -1,4 +1,4 @@
-"""The first step: the moments of the training rows."""
+"""The first step: the moments of the training rows. The first count of the census rides on it."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -7,7 +7,8 @@ import numpy as np
 
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.notices import Activity
-from rarefed_shared.stats.moments import MAGNITUDE_BINS
+from rarefed_shared.stats.moments import GAP_TERMS, MAGNITUDE_BINS
+from rarefed_shared.steps.census import Count
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnMoments, Terms
 from rarefed_shared.steps.site import TRAINING, SiteRows
@@ -32,6 +33,8 @@ class Profile(Step):
             "moments": Part((study.inputs, 3, LIMBS), signed=True),
             "magnitudes": Part((numbers, MAGNITUDE_BINS)),
             "negative": Part((numbers,)),
+            "common": Part((sum(len(one.levels) or 1 for one in study.features.values()),)),
+            "gaps": Part((len(study.features), GAP_TERMS)),
         }
         return {
             "rows": Release(
@@ -39,13 +42,14 @@ class Profile(Step):
                 {"rows": Part((1,)), "has_stratum": Part((strata,))},
             ),
             "moments": Release("each column's count, mean, variance, magnitude and sign", moments),
+            **Count().releases(context),
         }
 
     def cost(self, context: Context, rows: int) -> Cost:
         return Cost(0, 0)
 
     def masking(self) -> Masking:
-        return Masking((), None)
+        return Masking((), None, "plain")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         rows = site.rows(TRAINING)
@@ -53,7 +57,8 @@ class Profile(Step):
             "rows": Term(np.array([len(rows)])),
             "has_stratum": Term(site.strata_counts(rows) > 0),
         }
-        return Work({"rows": Terms(counts), "moments": ColumnMoments(rows)})
+        census = Count().work(context, attempt, site, tensors).results
+        return Work({"rows": Terms(counts), "moments": ColumnMoments(rows), **census})
 
     def check(
         self,

@@ -3,6 +3,7 @@
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.steps.context import FINAL, Context
 from rarefed_shared.steps.exact import TrainingRisks
+from rarefed_shared.steps.groups import ScoredRows
 from rarefed_shared.steps.site import TRAINING, SiteRows, affordable_rows
 from rarefed_shared.steps.step import Release
 
@@ -17,4 +18,4 @@ def progress(context: Context, site: SiteRows, tensors: Tensors) -> TrainingRisk
     rows = site.rows(TRAINING)[: affordable_rows(_WORK, predictor.size)]
     raw = predictor.raw(tensors[FINAL], site.inputs(context.findings.scaling).matrix, rows)
     plain = outcome.uncalibrated(context.settings.threshold)
-    return TrainingRisks(outcome.summarise(site.y[rows], outcome.risks(raw, plain), plain))
+    return TrainingRisks(ScoredRows(rows, outcome.summarise(site.y[rows], raw, plain)))

@@ -28,7 +28,7 @@ class Review(Step):
         return Cost(0, 0)
 
     def masking(self) -> Masking:
-        return Masking((), None)
+        return Masking((), None, "none")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         return Work({"warnings": ColumnWarnings(site.rows(TRAINING), context.findings.magnitudes)})

@@ -1,6 +1,7 @@
 """What a step's work may ask of a site. A node implements it."""
 
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Hashable
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from rarefed_shared.arrays import Floats, Indices, Tensors
 from rarefed_shared.model.inputs import Columns, Scaling
@@ -12,13 +13,18 @@ SAMPLE_ROWS = 20_000  # enough for figures that only guide: progress and warning
 
 
 class Rows(NamedTuple):
-    """Some of a site's rows. With a `fold`, the training rows are those outside it."""
+    """Some of a site's rows: for training those outside the `folds`, for validation those in them.
+
+    With `whole`, the folds are of all its rows, even if the study has a single split.
+    """
 
     side: Literal["training", "validation", "test"]
-    fold: int | None = None
+    folds: tuple[int, ...] = ()
+    whole: bool = False
 
 
-TRAINING, TEST = Rows("training"), Rows("test")
+TRAINING, TEST, EVERY_ROW = Rows("training"), Rows("test"), Rows("training", whole=True)
+T = TypeVar("T")
 
 
 class Inputs(NamedTuple):
@@ -40,7 +46,14 @@ class SiteRows(Protocol):
     def rows(self, which: Rows) -> Indices:
         """In a random order, so that the first n are a sample."""
 
-    def strata_counts(self, rows: Indices) -> Indices: ...
+    def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
+        """(size,): the patients in each cell, given the cell of each of these rows."""
+
+    def strata_counts(self, rows: Indices) -> Indices:
+        """Patients."""
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Spares later steps the work, for as long as the run's tensors stay the same."""
 
     def inputs(self, scaling: Scaling | None) -> Inputs:
         """Under the federation's scaling, or with None under the site's own."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.documents import Document
@@ -43,6 +43,7 @@ class Masking(NamedTuple):
 
     sitting_out: tuple[str, ...]  # sites that add nothing to some part, and so hide nobody there
     draws: Draws | None  # if it has any, two sums of the same draws must have the same sites
+    sum: Literal["none", "plain", "pooled"]  # a pooled one gives away counts, and needs a census
 
 
 class Work(NamedTuple):

@@ -12,7 +12,6 @@ from rarefed_shared.documents import Document
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.network import Network
 from rarefed_shared.notices import Activity
-from rarefed_shared.recipes import FOLDS
 from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Exact, Figure, Terms
 from rarefed_shared.steps.progress import PROGRESS, progress
@@ -32,8 +31,14 @@ class Job(Document):
 
     model: str
     settings: Settings
-    fold: int | None = Field(None, ge=0, lt=FOLDS, description="Held out for validation.")
+    held_out: tuple[int, ...] = Field((), description="Folds.")
     without: str | None = Field(None, description="A site that does not train this model.")
+    ahead: int = Field(0, description="Its rounds less the final model's. All end together.")
+
+    @property
+    def fold(self) -> int | tuple[int, ...] | None:
+        """As seeds and stored digests spell it."""
+        return self.held_out[0] if len(self.held_out) == 1 else self.held_out or None
 
 
 def network_for(context: Context, settings: Settings) -> Network:
@@ -44,7 +49,9 @@ def network_for(context: Context, settings: Settings) -> Network:
 
 class Train(Step):
     kind: Literal["train"] = "train"
-    round: int = Field(ge=1, description="The round that it ends.")
+    round: int = Field(
+        description="The round that it ends. Under 1, the final model has not begun."
+    )
     span: int = Field(1, ge=1, description="Rounds taken at once, with no restart of Adam.")
     jobs: tuple[Job, ...] = Field(min_length=1)
 
@@ -59,7 +66,12 @@ class Train(Step):
     def activity(self) -> tuple[Activity, str]:
         if self.is_final:
             return "training", f"training round {self.round}"
+        if self.round < 1:
+            return "searching", f"training the folds' models: {1 - self.round} rounds to go"
         return "searching", f"searching: round {self.round} of the candidates"
+
+    def _span(self, job: Job) -> int:
+        return min(self.span, self.round + job.ahead)
 
     def tensors(self, context: Context) -> tuple[str, ...]:
         return tuple(job.model for job in self.jobs)
@@ -77,31 +89,40 @@ class Train(Step):
     def cost(self, context: Context, rows: int) -> Cost:
         sizes = [network_for(context, job.settings).size for job in self.jobs]
         drawn = [
-            self.span * job.settings.steps(rows) * job.settings.batch_size for job in self.jobs
+            self._span(job) * job.settings.steps(rows) * job.settings.batch_size
+            for job in self.jobs
         ]
         return Cost(float(np.dot(np.array(sizes, float), drawn)), max(sizes), min(drawn))
 
     def masking(self) -> Masking:
-        jobs = [job.model_dump(exclude={"settings": {"rounds"}}) for job in self.jobs]
-        return Masking(
-            tuple(job.without for job in self.jobs if job.without), Draws(self.round, jobs)
-        )
+        jobs: list[dict[str, object]] = [
+            {
+                "model": job.model,
+                "settings": job.settings.model_dump(exclude={"rounds"}),
+                "fold": job.fold,
+                "without": job.without,
+            }
+            for job in self.jobs
+        ]
+        sitting_out = tuple(job.without for job in self.jobs if job.without)
+        return Masking(sitting_out, Draws(self.round, jobs), "plain")
 
     def _seed(self, context: Context, attempt: Attempt, site: str, job: Job) -> int:
+        own_round = self.round + job.ahead
         if context.goal == "alone":
-            return seed_of(context.study.seed, site, "alone", job.fold, self.round - self.span)
-        return seed_of(context.study.seed, *attempt, job.model, self.round, site)
+            return seed_of(context.study.seed, site, "alone", job.fold, own_round - self._span(job))
+        return seed_of(context.study.seed, *attempt, job.model, own_round, site)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         inputs, terms = site.inputs(context.findings.scaling).matrix, dict[str, Term]()
         results: dict[str, Exact] = {"updates": Terms(terms)}
         for job in self.jobs:
-            which, weights, loss = Rows("training", job.fold), tensors[job.model], 0.0
+            which, weights, loss = Rows("training", job.held_out), tensors[job.model], 0.0
             if rows := 0 if job.without == site.name else len(site.rows(which)):
                 network = network_for(context, job.settings)
                 seed = self._seed(context, attempt, site.name, job)
                 weights, loss = site.train(
-                    network, weights, job.settings, inputs, which, seed, self.span
+                    network, weights, job.settings, inputs, which, seed, self._span(job)
                 )
             terms |= site_terms(job.model, weights, rows)
             if job.model == FINAL:

@@ -1,65 +1,98 @@
-"""Each candidate's fold models are scored on the training rows that they did not see."""
+"""Candidates are scored on training rows that they did not see."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from rarefed_shared.arrays import Doubles, Indices, Tensors
+from rarefed_shared import recipes
+from rarefed_shared.arrays import Tensors
+from rarefed_shared.documents import Document
 from rarefed_shared.learners.selection import SLOPES
 from rarefed_shared.notices import Activity
-from rarefed_shared.outcomes import Outcome, intercepts
+from rarefed_shared.steps import groups
 from rarefed_shared.steps.context import Attempt, Context
-from rarefed_shared.steps.exact import Terms
+from rarefed_shared.steps.exact import Shares
 from rarefed_shared.steps.site import Rows, SiteRows
 from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work, check_rows
-from rarefed_shared.steps.train import Job, network_for
+from rarefed_shared.steps.train import network_for
 from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.training import Settings
 
-_FOLD_ROWS = 100_000
+_VALIDATED_ROWS = 100_000  # over all checks
+
+
+def candidate_model(
+    candidate: int, held_out: tuple[int, ...], rounds: int = 0, now: int = 0
+) -> str:
+    """The name of a model in the search, or of its copy after fewer `rounds` than it has `now`."""
+    name = f"candidate {candidate} fold {' and '.join(map(str, held_out))}"
+    return name if rounds == now else f"{name} at {rounds}"
+
+
+class Contender(Document):
+    """A candidate after some rounds, and the panels that judge it."""
+
+    candidate: int
+    settings: Settings
+    rounds: int
+    panels: tuple[int, ...]
 
 
 class Validate(Step):
+    """The best of earlier checkpoints contend again, so that all are judged on the same sites."""
+
     kind: Literal["validate"] = "validate"
     round: int = Field(ge=1)
-    candidates: tuple[Annotated[tuple[Job, ...], Field(min_length=1)], ...] = Field(min_length=1)
+    contenders: tuple[Contender, ...] = Field(min_length=1)
 
-    @property
-    def jobs(self) -> tuple[Job, ...]:
-        return tuple(job for folds in self.candidates for job in folds)
+    def _panels(self, context: Context) -> list[list[recipes.Check]]:
+        return recipes.panels(context.study, context.findings.training_rows)
+
+    def _model(self, one: Contender, check: recipes.Check) -> str:
+        return candidate_model(one.candidate, check.held_out, one.rounds, self.round)
 
     def activity(self) -> tuple[Activity, str]:
         return "searching", f"searching: round {self.round} of the candidates"
 
     def tensors(self, context: Context) -> tuple[str, ...]:
-        return tuple(job.model for job in self.jobs)
+        panels = self._panels(context)
+        names = (self._model(o, c) for o in self.contenders for p in o.panels for c in panels[p])
+        return tuple(dict.fromkeys(names))
 
     def releases(self, context: Context) -> dict[str, Release]:
-        parts = {"rows": Part((1,)), "losses": Part((len(self.candidates), len(SLOPES)), real=True)}
+        panels = len(self._panels(context))
+        losses = Part((len(self.contenders), panels, len(SLOPES)), real=True)
+        parts = {"rows": Part((panels,)), "losses": losses}
         return {"losses": Release("each candidate's loss in validation", parts)}
 
     def cost(self, context: Context, rows: int) -> Cost:
-        sizes = [network_for(context, folds[0].settings).size for folds in self.candidates]
-        return Cost(float(rows) * sum(sizes), max(sizes))
+        sizes = [network_for(context, one.settings).size for one in self.contenders]
+        return Cost(float(min(2 * rows, _VALIDATED_ROWS)) * sum(sizes), max(sizes))
 
     def masking(self) -> Masking:
-        return Masking((), None)
+        return Masking((), None, "pooled")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        inputs = site.inputs(context.findings.scaling).matrix
-        held_out = [site.rows(Rows("validation", j.fold))[:_FOLD_ROWS] for j in self.candidates[0]]
-        rows, losses = np.concatenate(held_out), np.zeros((len(self.candidates), len(SLOPES)))
-        for place, jobs in enumerate(self.candidates if len(rows) else ()):
-            network = network_for(context, jobs[0].settings)
-            raw = [
-                network.raw(tensors[job.model], inputs, fold)
-                for job, fold in zip(jobs, held_out, strict=True)
-            ]
-            losses[place] = _losses(context.outcome, site.y[rows], np.hstack(raw))
-        terms = {"rows": Term(np.array([len(rows)])), "losses": Term(losses)}
+        inputs, panels = site.inputs(context.findings.scaling).matrix, self._panels(context)
+        most = _VALIDATED_ROWS // sum(map(len, panels))
+        held_out = [[site.rows(Rows("validation", (c.fold,)))[:most] for c in p] for p in panels]
+        outcomes = [site.y[np.concatenate(rows)] for rows in held_out]
+        losses = np.zeros((len(self.contenders), len(panels), len(SLOPES)))
+        for place, one in enumerate(self.contenders):
+            network = network_for(context, one.settings)
+            for panel in (panel for panel in one.panels if len(outcomes[panel])):
+                raw = [
+                    network.raw(tensors[self._model(one, check)], inputs, rows)
+                    for check, rows in zip(panels[panel], held_out[panel], strict=True)
+                ]
+                losses[place, panel] = context.outcome.refitted_losses(
+                    outcomes[panel], np.hstack(raw), SLOPES
+                )
+        terms = {"rows": Term(np.array(list(map(len, outcomes)))), "losses": Term(losses)}
         # At a slope near zero the loss is the entropy of the classes, which gives their counts.
-        return Work({"losses": Terms(terms, reveals=site.strata_counts(rows))})
+        return Work({"losses": Shares({groups.training_table(context).name: terms})})
 
     def check(
         self,
@@ -70,15 +103,3 @@ class Validate(Step):
         rows: int,
     ) -> None:
         check_rows(terms, "rows", rows)
-
-
-def _losses(outcome: Outcome, y: Indices, raw: Doubles) -> Doubles:
-    """The summed loss at each of SLOPES, with the site's own intercepts for it."""
-    raw -= raw.mean(axis=1, keepdims=True)
-    fitted = prior = outcome.starting_intercepts(y)
-    losses = []
-    for slope in SLOPES:
-        scaled = slope * raw
-        fitted = intercepts.fit(outcome, y, scaled, prior, intercepts.FLAT_PRECISION, fitted, 0.05)
-        losses.append(outcome.losses(y, scaled + fitted[:, None]).sum())
-    return np.maximum(losses, 0)

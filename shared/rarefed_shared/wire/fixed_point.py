@@ -46,6 +46,19 @@ def decode(total: Fixed, weight: int = 1) -> NDArray[np.float64]:
     return total / (float(ONE) * weight)
 
 
+def encode_fine(values: NDArray[np.float64], sites: int) -> Fixed:
+    """(2 × …): whole parts, and fractions in units of 2**-40."""
+    whole = np.floor(values)
+    if not np.abs(whole).max(initial=0) < headroom(sites):
+        raise InputError("a value is not finite, or too large to add up")
+    return np.stack([whole, np.rint((values - whole) * 2.0**_LIMB_BITS)]).astype(np.int64)
+
+
+def decode_fine(total: Fixed) -> NDArray[np.float64]:
+    carried, fraction = np.divmod(total[1], 1 << _LIMB_BITS)
+    return np.asarray(total[0] + carried + fraction / 2.0**_LIMB_BITS, np.float64)
+
+
 def encode_wide(value: Fraction) -> list[int]:
     whole = round(value * _WIDE_ONE)
     if abs(whole) >> (_LIMB_BITS * LIMBS):

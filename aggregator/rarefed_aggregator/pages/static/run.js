@@ -1,16 +1,12 @@
 // The dashboard's pages for one run, and for several side by side.
 
-import { badge, count, field, form, get, h, live, post, refresh, request, table } from "./ui.js";
+import { badge, count, field, figure, form, get, h, live, post, refresh, request, table } from "./ui.js";
 
 const isActive = (run) => run.state === "running" || run.state === "waiting";
 
-function figure(metrics, name) {
-  if (metrics?.[name] == null) {
-    const reason = metrics?.reasons[name] ?? "";
-    return h("span", { title: reason }, metrics?.reason_codes[name] === "withheld" ? "withheld" : "–");
-  }
-  const interval = metrics.intervals[name]?.map((bound) => bound.toFixed(2)).join(" to ");
-  return [metrics[name].toFixed(3), interval && h("small", null, interval)];
+function headline(run) {
+  const interval = run.within_site_interval?.map((bound) => bound.toFixed(3)).join(" to ");
+  return run.within_site_auroc == null ? "–" : run.within_site_auroc.toFixed(3) + (interval ? ` (${interval})` : "");
 }
 
 // A link cannot carry the token, so files are fetched first and handed over as blobs.
@@ -23,11 +19,15 @@ async function save(route, name) {
 function actions(run, canOperate) {
   const command = (route, body) => post(`runs/${run.id}/${route}`, body).then(refresh);
   const rounds = field("More rounds", { name: "rounds", type: "number", min: 1, value: 3, required: true });
-  const download = (label, route, name) => form([], label, () => save(`runs/${run.id}${route}`, name));
+  const version = run.result_versions.at(-1);
+  const route = (part) => `runs/${run.id}${part}?version=${version.number}`;
+  const download = (label, part, name) => form([], label, () => save(route(part), name));
   return [
-    run.state === "finished" &&
+    version && run.result_version !== version.number &&
+      h("p", { class: "note" }, `These are of version ${version.number}, which finished after ${version.round} rounds.`),
+    version &&
       h("div", { class: "actions" },
-        form([], "Open report", () => save(`runs/${run.id}/report`), { primary: true }),
+        form([], "Open report", () => save(route("/report")), { primary: true }),
         download("Download report", "/report", `report-${run.id}.html`),
         download("Model", "/model", `model-${run.id}.zip`),
         download("ONNX", "/onnx", `model-${run.id}.onnx`),
@@ -55,15 +55,16 @@ function results(run) {
   const rows = Object.entries(run.sites).map(([name, site]) => [
     site.external ? `${name} (external)` : name,
     count(site.rows),
+    count(site.rounds_trained),
     figure(site.metrics, "auroc"),
     figure(site.performance?.local?.metrics, "auroc"),
-    ...["brier", "observed_expected", "macro_f1"].map((metric) => figure(site.metrics, metric)),
+    ...["brier", "calibration_slope", "macro_f1"].map((metric) => figure(site.metrics, metric)),
   ]);
   return [
     h("h2", null, "Sites, on their test rows"),
-    run.within_site_auroc != null && h("p", null, `Within-site AUROC: ${run.within_site_auroc.toFixed(3)}`),
-    table(["Site", "#Rows", "#AUROC", "#AUROC alone", "#Brier", "#Observed / expected", "#Macro-F1"], rows),
-    Object.entries(run.left_out).map(([site, why]) => h("p", { class: "note" }, `${site} is left out: ${why}`)),
+    run.within_site_auroc != null && h("p", null, `Within-site AUROC: ${headline(run)}, over ${run.within_site_sites.length} of these sites.`),
+    table(["Site", "#Rows", "#Rounds", "#AUROC", "#AUROC alone", "#Brier", "#Calibration slope", "#Macro-F1"], rows),
+    Object.entries(run.left_out).map(([site, why]) => h("p", { class: "note" }, `${site} ${run.sites[site]?.rounds_trained ? "has left" : "is left out"}: ${why}`)),
     run.warnings.length > 0 && [h("h2", null, "Warnings"), h("ul", null, run.warnings.map((one) => h("li", null, one)))],
   ];
 }
@@ -96,11 +97,11 @@ export async function runPage(id) {
   await load();
   return [
     part(["id", "name", "state", "round", "rounds", "masked", "activity", "error", "notices"], heading),
-    part(["id", "state"], (run) => actions(run, canOperate)),
+    part(["id", "state", "result_version", "result_versions"], (run) => actions(run, canOperate)),
     part(["id", "waiting_reasons"], (run) => waiting(run, canOperate)),
     // The aggregator's templates escape every name in this markup.
     live(curves, (html) => new DOMParser().parseFromString(html, "text/html").body.firstElementChild, 1),
-    part(["sites", "within_site_auroc", "left_out", "warnings"], results),
+    part(["sites", "within_site_auroc", "within_site_interval", "within_site_sites", "left_out", "warnings"], results),
   ];
 }
 
@@ -109,7 +110,7 @@ export async function comparePage(...ids) {
   const row = (title, cell) => [title, ...runs.map(cell)];
   const pooled = (title, name) => row(title, (run) => figure(run.pooled?.model.metrics, name));
   const sites = [...new Set(runs.flatMap((run) => Object.keys(run.sites)))].sort();
-  const split = (run) => JSON.stringify([run.study.seed, run.study.test_fraction, run.study.features, run.study.target]);
+  const split = (run) => JSON.stringify([run.study.seed, run.study.test_fraction, run.study.evaluation.folds, run.study.features, run.study.target]);
   return [
     h("h1", null, "Compare runs"),
     new Set(runs.map(split)).size > 1 &&
@@ -121,9 +122,10 @@ export async function comparePage(...ids) {
       row("Imbalance", (run) => run.settings?.imbalance ?? "–"),
       row("Hidden layers", (run) => (run.settings ? run.settings.hidden.join(", ") || "none" : "–")),
       row("Rounds", (run) => count(run.round)),
-      row("Within-site AUROC", (run) => run.within_site_auroc?.toFixed(3) ?? "–"),
+      row("Within-site AUROC", headline),
+      row("Sites in the figures", (run) => run.pooled?.model.sites?.join(", ") ?? "–"),
       pooled("Brier score", "brier"),
-      pooled("Observed / expected", "observed_expected"),
+      pooled("Calibration slope", "calibration_slope"),
       pooled("Macro-F1", "macro_f1"),
       ...sites.map((site) => row(`AUROC at ${site}`, (run) => figure(run.sites[site]?.metrics, "auroc"))),
     ]),

@@ -26,6 +26,15 @@ export function table(titles, rows, empty = "Nothing yet.") {
   return h("div", { class: "scroll" }, h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, body)));
 }
 
+export function figure(metrics, name) {
+  if (metrics?.[name] == null) {
+    const reason = metrics?.reasons[name] ?? "";
+    return h("span", { title: reason }, metrics?.reason_codes[name] === "withheld" ? "withheld" : "–");
+  }
+  const interval = metrics.intervals[name]?.map((bound) => bound.toFixed(2)).join(" to ");
+  return [metrics[name].toFixed(3), interval && h("small", null, interval)];
+}
+
 export async function request(route, { method = "GET", body, token = sessionStorage.getItem(TOKEN) } = {}) {
   const response = await fetch(`v1/${route}`, {
     method,

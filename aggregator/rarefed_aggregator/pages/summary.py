@@ -1,0 +1,150 @@
+"""A run's findings in a few sentences, each of which says whom it is about."""
+
+from collections.abc import Collection, Iterator
+
+from rarefed_shared import views
+from rarefed_shared.results import FEW_EVENTS, Group
+
+_NAMED_SITES = 8
+
+
+def _sites(count: int) -> str:
+    return f"{count} site{'s' * (count != 1)}"
+
+
+def covered(sites: Collection[str] | None, run: views.Run) -> str:
+    """Some of a run's sites, in as few words as will say which."""
+    own = [name for name, site in run.sites.items() if not site.external]
+    if sites is None:
+        return "the sites' test rows"
+    others = [name for name in own if name not in sites]
+    if not others:
+        return f"all {_sites(len(own))}" if own[1:] else own[0]
+    if len(sites) <= max(len(others), 3):
+        return ", ".join(sites) or "no site"
+    return f"{len(sites)} of the {len(own)} sites (not {', '.join(others)})"
+
+
+def _between(bounds: tuple[float, float] | None, style: str = ".3f") -> str:
+    return f", 95% interval {bounds[0]:{style}} to {bounds[1]:{style}}" if bounds else ""
+
+
+def sentences(run: views.Run) -> Iterator[str]:
+    yield _training(run)
+    tested = run.pooled.model if run.pooled else None
+    if tested and tested.rows:
+        yield from _testing(run, tested)
+    elif tested and tested.rows is None:
+        yield "Its pooled figures are withheld, as they would reveal a small count at one site."
+    elif (run.pooled and run.pooled.left_out) or any(site.external for site in run.sites.values()):
+        yield "No rows were held out at its own sites."
+    else:
+        yield "It has not been tested on held-out rows, so nothing here says how well it works."
+    if run.pooled and (left_out := run.pooled.left_out) and left_out.rows:
+        where = f"Scoring {covered(left_out.sites, run)} each with a model trained without it"
+        yield from _elsewhere(where, left_out, _ratios(run, "left_out"))
+    external = {name: site for name, site in run.sites.items() if site.external}
+    for name, site in list(external.items())[:_NAMED_SITES]:
+        if site.performance:
+            yield from _elsewhere(
+                f"At {name}, which did not train it",
+                site.performance.model,
+                _ratios(run, "model", name),
+            )
+
+
+def _training(run: views.Run) -> str:
+    trained = [site for site in run.sites.values() if site.rounds_trained]
+    rows, classes = sum(site.training_rows or 0 for site in trained), run.study.classes
+    aim = (
+        f'the risk of "{classes[1]}"'
+        if len(classes) == 2
+        else f"which of {len(classes)} classes holds"
+    )
+    partly = sum(site.rounds_trained < run.round for site in trained)
+    return (
+        f'This model estimates {aim} (column "{run.study.target.column}") from '
+        f"{len(run.study.features)} features. It was trained on {rows:,} rows at "
+        f"{_sites(len(trained))}, and no row left its site."
+        + f" {_sites(partly)} missed some of its {run.round} rounds."
+        * bool(partly)
+    )
+
+
+def _testing(run: views.Run, tested: Group) -> Iterator[str]:
+    how = "held-out rows"
+    if run.study.folds:
+        how = f"rows by {run.study.folds}-fold cross-validation"
+    yield f"It was tested on {tested.rows:,} {how}, from {covered(tested.sites, run)}."
+    if (area := run.within_site_auroc) is not None:
+        ranked = tested.holding("auroc").ranked_rows
+        whom = f" That is over {ranked:,} rows from" if ranked else " That is over"
+        yield (
+            "Of two patients at one site with different outcomes, it ranks them the right way "
+            f"round {area:.0%} of the time (within-site AUROC {area:.3f}"
+            f"{_between(run.within_site_interval)}; chance is 50%)."
+            + f"{whom} {covered(run.within_site_sites, run)}."
+            * (ranked != tested.rows)
+        )
+    if run.between_sites and (reach := run.between_sites.new_site):
+        yield f"At another site like these, expect an AUROC from {reach[0]:.2f} to {reach[1]:.2f}."
+    labelled = tested.holding("sensitivity")
+    if labelled.metrics.sensitivity is not None and labelled.metrics.ppv is not None:
+        yield (
+            f"At the sites' thresholds it flags {labelled.metrics.sensitivity:.0%} of the events, "
+            f"and {labelled.metrics.ppv:.0%} of those whom it flags have one"
+            + f", at {covered(labelled.sites, run)}" * (labelled is not tested)
+            + "."
+        )
+    if (ratio := tested.metrics.observed_expected) is not None and not tested.by_construction:
+        yield f"For every 100 events expected, {100 * ratio:.0f} occurred."
+    yield from _joining(run)
+    if (rarest := min((tested.class_counts or {}).values(), default=0)) < FEW_EVENTS:
+        yield (
+            f"The test rows hold only {rarest} of the rarest class. With fewer than {FEW_EVENTS}, "
+            "these figures are too uncertain to conclude much."
+        )
+
+
+def _joining(run: views.Run) -> Iterator[str]:
+    if run.pooled and (gain := run.pooled.gain):
+        yield (
+            f"Joining changed the within-site AUROC by {gain.value:+z.3f} from that of the sites' "
+            f"own models{_between(gain.interval, '+z.3f')}."
+        )
+    gains = [
+        round(site.metrics.auroc - local.metrics.auroc, 9)
+        for site in run.sites.values()
+        if site.performance and (local := site.performance.local) and not site.external
+        if site.metrics.auroc is not None and local.metrics.auroc is not None
+    ]
+    if gains:
+        higher, lower = sum(one > 0 for one in gains), sum(one < 0 for one in gains)
+        yield (
+            f"Of the {_sites(len(gains))} that published both, the federated model has the higher "
+            f"AUROC at {higher}, the same at "
+            f"{len(gains) - higher - lower} and the lower at {lower}."
+        )
+
+
+def _ratios(run: views.Run, key: str, only: str | None = None) -> list[float]:
+    """Each site's observed over expected. Pooled, their errors would cancel."""
+    sites = (site for name, site in run.sites.items() if only in (None, name))
+    groups = (getattr(site.performance, key, None) for site in sites)
+    ratios = (one.metrics.observed_expected for one in groups if one and not one.by_construction)
+    return [ratio for ratio in ratios if ratio is not None]
+
+
+def _elsewhere(where: str, group: Group, ratios: list[float]) -> Iterator[str]:
+    metrics = group.metrics
+    if metrics.auroc is None:
+        return
+    sentence = (
+        f"{where}, the AUROC on {group.ranked_rows or group.rows:,} rows was "
+        f"{metrics.auroc:.3f}{_between(metrics.intervals.get('auroc'))}."
+    )
+    if ratios:
+        low, high = (f"{100 * ratio:.0f}" for ratio in (min(ratios), max(ratios)))
+        occurred = f"from {low} to {high} occurred, by site" if ratios[1:] else f"{low} occurred"
+        sentence += f" For every 100 events that it expected before recalibration, {occurred}."
+    yield sentence

@@ -1,0 +1,130 @@
+"""A site's test rows, each scored by a model, calibration and threshold that did not see it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rarefed_shared.arrays import Doubles, Indices, Tensors
+from rarefed_shared.model.calibration import Calibration
+from rarefed_shared.steps import groups
+from rarefed_shared.steps.calibrate import calibration_rows
+from rarefed_shared.steps.context import FINAL, Context, model_for_fold, model_without
+from rarefed_shared.steps.groups import GroupKey, ScoredRows
+from rarefed_shared.steps.site import TEST, TRAINING, Rows, SiteRows
+from rarefed_shared.study import FOLDS
+
+
+class Piece(NamedTuple):
+    """Rows that one model scores, and the site's calibration of that model on other rows."""
+
+    model: str
+    rows: Indices
+    raw: Doubles
+    own: Calibration
+
+
+class Scores(NamedTuple):
+    pieces: list[Piece]  # of the federation's model
+    groups: dict[GroupKey, ScoredRows]
+    tables: dict[str, Indices]  # patients, in every table that the groups give away
+
+
+def own_calibration(
+    context: Context, site: SiteRows, tensors: Tensors, model: str, which: Rows
+) -> Calibration:
+    fitted, outcome = context.findings.models[model], context.outcome
+    rule = fitted.settings.threshold
+    shared = fitted.calibration or outcome.uncalibrated(rule).model_copy(
+        update={"slope": fitted.slope}
+    )
+    if not (fitted.settings.calibrate and len(site.rows(which))):
+        return shared
+    y, raw = calibration_rows(context, site, tensors, model, which)
+    return outcome.calibrate_at_site(y, raw, shared, fitted.spreads, rule)
+
+
+def _pieces(
+    context: Context, site: SiteRows, tensors: Tensors, stranger: str | None
+) -> list[Piece]:
+    """`stranger` is a model that has seen none of the site's rows, and so scores them all."""
+    study, inputs, pieces = context.study, site.inputs(context.findings.scaling).matrix, []
+    splits = [(FINAL, TRAINING, TEST)]
+    if stranger or study.folds:
+        splits = [
+            (
+                stranger or model_for_fold(k),
+                Rows("training", (k,), True),
+                Rows("validation", (k,), True),
+            )
+            for k in range(study.folds or FOLDS)
+        ]
+    for model, training, test in splits:
+        rows = site.rows(test)
+        raw = context.findings.models[model].predictor.raw(tensors[model], inputs, rows)
+        pieces.append(
+            Piece(model, rows, raw, own_calibration(context, site, tensors, model, training))
+        )
+    return pieces
+
+
+def _joined(
+    context: Context, site: SiteRows, pieces: list[Piece], calibration: Calibration | None = None
+) -> ScoredRows:
+    """Under one `calibration`, or else each piece under the site's own."""
+    is_uniform = calibration and len({one.model for one in pieces}) == 1
+    first, *others = (
+        context.outcome.summarise(
+            site.y[one.rows], one.raw, calibration or one.own, 0 if is_uniform else fold
+        )
+        for fold, one in enumerate(pieces)
+    )
+    return ScoredRows(np.concatenate([one.rows for one in pieces]), first.then(others))
+
+
+def _whole_groups(
+    context: Context, site: SiteRows, tensors: Tensors, pieces: list[Piece]
+) -> Iterator[tuple[tuple[str, ...], ScoredRows]]:
+    wanted, models = {key.name for key in groups.keys(context)}, context.findings.models
+    is_new = context.goal == "score"
+    model = _joined(context, site, pieces, models[FINAL].calibration if is_new else None)
+    yield groups.MODEL, model
+    if groups.RECALIBRATED in wanted:
+        yield groups.RECALIBRATED, _joined(context, site, pieces)
+    if groups.PLAIN in wanted:
+        plain = _joined(
+            context, site, pieces, context.outcome.uncalibrated(context.settings.threshold)
+        )
+        yield groups.PLAIN, model._replace(summary=model.summary.with_risks_of(plain.summary))
+    if groups.LOCAL in wanted:
+        own_context, own_tensors = site.train_alone(context)
+        yield (
+            groups.LOCAL,
+            _joined(own_context, site, _pieces(own_context, site, own_tensors, None)),
+        )
+    if wanted & {groups.LEFT_OUT, groups.LEFT_OUT_RECALIBRATED}:
+        name = model_without(site.name)
+        strangers = _pieces(context, site, tensors, name)
+        yield groups.LEFT_OUT, _joined(context, site, strangers, models[name].calibration)
+        yield groups.LEFT_OUT_RECALIBRATED, _joined(context, site, strangers)
+
+
+def scores(context: Context, site: SiteRows, tensors: Tensors) -> Scores:
+    def score() -> Scores:
+        pieces = _pieces(context, site, tensors, FINAL if context.goal == "score" else None)
+        whole, scored, tables = dict(_whole_groups(context, site, tensors, pieces)), {}, {}
+        strata = len(context.outcome.strata_names)
+        for key in groups.keys(context):
+            rows, summary = scored[key] = whole.get(key.name, whole[groups.MODEL])
+            if key.labels not in tables:
+                tables[key.labels] = key.table.patients(
+                    context, site, rows, summary.label_cells, strata**2
+                )
+                tables[key.table.name] = key.table.by_class(context, site)
+            if key.table.feature:
+                kept = site.columns[key.table.feature][rows] == key.level
+                scored[key] = ScoredRows(rows[kept], summary.only(kept))
+        return Scores(pieces, scored, tables)
+
+    calibrations = tuple(context.findings.models.items())
+    return site.kept((context.goal, context.roster, context.added_rounds, calibrations), score)
