@@ -29,7 +29,9 @@ StudyLike = Study | Mapping[str, Any] | Path | str
 def _study_body(study: StudyLike) -> bytes:
     if isinstance(study, Path | str):
         study = documents.load(Study, Path(study))
-    return (study.model_dump_json() if isinstance(study, Study) else json.dumps(study)).encode()
+    if isinstance(study, Study):
+        return study.model_dump_json(exclude_defaults=True).encode()
+    return json.dumps(study).encode()
 
 
 def _version(version: int | None) -> dict[str, int]:

@@ -32,6 +32,11 @@ def job_seconds(client):
     return harness.median_seconds(lambda: finish(client, paper_study(seed=next(SEEDS))), 1)
 
 
+def default_seconds(client):
+    keys = paper_study().model_dump(include={"name", "target", "features"})
+    return harness.median_seconds(lambda: finish(client, keys | {"seed": next(SEEDS)}), 1)
+
+
 def job(peers):
     """The paper's job, from submit to finish, and peak memory."""
     with harness.paper_services() as (fleet, client):
@@ -55,6 +60,7 @@ def against(checkout):
     """This code and that of another checkout, taking turns on the same jobs."""
     jobs = {
         "The paper's job": (21, job_seconds),
+        "The default recipe on its rows": (9, default_seconds),
         "An idle round": (7, lambda client: round_seconds(client, idle(60))),
         "An idle round of 25 MB": (2, lambda c: round_seconds(c, idle(5, True, harness.WIDE))),
     }

@@ -104,7 +104,7 @@ def simulated(study, table, site_column):
     """Many sites, several to a process, as `rarefed simulate` runs them."""
     with local_federation() as federation:
         files, left_out, _ = sites.from_table(
-            study, table, site_column, 5, federation.folder / "sites"
+            study, table, site_column, 5, sites.POLICIES["open"], federation.folder / "sites"
         )
         yield federation, federation.enrol(files, with_api=False), left_out
 

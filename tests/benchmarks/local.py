@@ -99,7 +99,7 @@ def large(_):
     for rows in (10**6, 10**7):
         study, table = _large_site(rows)
         (site := table.with_name("site.yaml")).write_text(
-            "source: site-1.csv\npolicy: {approval: auto}"
+            "source: site-1.csv\npolicy: {approval: auto, require_masking: false}"
         )
         with Fleet(table.parent) as fleet:
             client = fleet.aggregator()

@@ -146,6 +146,14 @@ def _is_small(counts):
     return any(0 < count < MIN_CELL for count in np.ravel(counts))
 
 
+def _hides(groups, name, figure):
+    """A site withholds a figure for all of a feature's values or for none."""
+    codes = (
+        one.metrics.reason_codes.get(figure) for key, one in groups.items() if key[0] == name[0]
+    )
+    return "withheld" in codes
+
+
 def check_hidden(run, rows):
     """Takes the published sites from each total, and looks at what is left."""
     own = {site: _named(one.performance) for site, one in run.sites.items() if one.performance}
@@ -155,11 +163,7 @@ def check_hidden(run, rows):
             group, of = pooled.holding(figure), rows[name]
             if getattr(group.metrics, figure) is None:
                 continue
-            hiding = {
-                s
-                for s in group.sites
-                if own[s][name].metrics.reason_codes.get(figure) == "withheld"
-            }
+            hiding = {site for site in group.sites if _hides(own[site], name, figure)}
             assert len(hiding) != 1, (name, figure)
             assert not _is_small(of[of.site.isin(hiding)].y.value_counts()), (name, figure)
             left[name, figure] = hiding
@@ -173,7 +177,7 @@ def check_hidden(run, rows):
     # Subgroups add up to the whole, so the difference of the two must not be one site's either.
     for (one, hiding), (other, others) in combinations(left.items(), 2):
         if one[0] == ("model",) and len(other[0]) == 2 and one[1] == other[1] != "auroc":
-            assert hiding <= others or not hiding & others, (one, other, hiding, others)
+            assert hiding <= others or not hiding & others, (one, other)
 
 
 def finish(world, study, drops=None):

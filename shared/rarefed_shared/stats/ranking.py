@@ -1,6 +1,5 @@
 """How well risks rank one site's rows, and the mean of that over sites."""
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +8,12 @@ from rarefed_shared.arrays import Doubles, Indices, Mask
 
 # The variance of a placement that chance alone gives. It stands for that of a class with one row.
 _CHANCE_VARIANCE = 1 / 12
+
+
+def _below(values: Doubles, points: Doubles) -> Doubles:
+    """How many of the values are below each point. An equal one counts half."""
+    ranked = np.sort(values)
+    return (np.searchsorted(ranked, points, "left") + np.searchsorted(ranked, points, "right")) / 2
 
 
 class Ranking(NamedTuple):
@@ -25,27 +30,23 @@ class Ranking(NamedTuple):
         The AUROC compares only rows of one fold. The more events a fold holds, the fewer its model
         was calibrated on, so across folds a model of pure noise would seem worse than chance.
         """
-        points, place = np.unique(risks, return_inverse=True)
-        shape, cells = (folds.max(initial=0) + 1, len(points)), folds * len(points) + place
-        events, others = (
-            np.bincount(cells[one], minlength=math.prod(shape)).reshape(shape)
-            for one in (event, ~event)
-        )
-        m, n = events.sum(axis=1), others.sum(axis=1)
-        if not (pairs := int(m @ n)):
+        wins, rivals = np.zeros((2, len(risks)))  # a row's pairs in the right order, and in all
+        for fold in range(folds.max(initial=0) + 1):
+            events, others = (np.flatnonzero((folds == fold) & one) for one in (event, ~event))
+            wins[events], rivals[events] = _below(risks[others], risks[events]), len(others)
+            wins[others], rivals[others] = _below(-risks[events], -risks[others]), len(events)
+        if not (pairs := float(rivals[event].sum())):
             return None
-        beaten = np.cumsum(others, axis=1) - others / 2
-        beating = m[:, None] - np.cumsum(events, axis=1) + events / 2
-        wins = np.where(event, beaten.ravel()[cells], beating.ravel()[cells])
-        area = float(wins[event].sum()) / pairs
-        sizes = np.array([n.sum(), m.sum()])
-        unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1))[event.astype(np.intp)]
-        influence = (wins - area * np.where(event, n[folds], m[folds])) / pairs * unbiased
-        hits, flagged = events.sum(axis=0)[::-1], (events + others).sum(axis=0)[::-1]
-        precision = float(hits @ (np.cumsum(hits) / np.cumsum(flagged)) / sizes[1])
+        area, m = float(wins[event].sum()) / pairs, int(event.sum())
+        sizes = np.array([len(risks) - m, m])
+        unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1)) / pairs
+        influence = (wins - area * rivals) * np.where(event, unbiased[1], unbiased[0])
+        cuts = np.sort(risks[event])
+        hits, flagged = (len(one) - np.searchsorted(one, cuts) for one in (cuts, np.sort(risks)))
+        precision = float((hits / flagged).mean())
         unseen = _CHANCE_VARIANCE * int(np.count_nonzero(sizes == 1))
         # The variance of the precision is that of Boyd, Eng and Page (2013).
-        return cls(area, influence, unseen, precision, precision * (1 - precision) / int(sizes[1]))
+        return cls(area, influence, unseen, precision, precision * (1 - precision) / m)
 
     @classmethod
     def mean(cls, classes: list[Self]) -> Self:
