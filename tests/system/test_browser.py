@@ -51,6 +51,14 @@ def test_a_run_from_sign_in_to_report_on_a_narrow_screen(stack):
             press(dashboard, "Model")
         assert download.value.suggested_filename.endswith(".zip")
 
+        hospital.get_by_role("link", name="Results").press("Enter")
+        hospital.get_by_role("link", name=MARKUP).press("Enter")
+        own = hospital.get_by_role("row").filter(has_text="Federated model")
+        expect(own).to_contain_text(
+            f"{next(node.results(next(client.runs()).id)).performance.model.metrics.ppv:.3f}"
+        )
+        hospital.get_by_role("link", name="Studies").press("Enter")
+
         press(dashboard, "Add rounds")
         hospital.get_by_role("button", name="Approve").wait_for()
         hospital.get_by_label("Reason").fill(MARKUP)
