@@ -104,7 +104,10 @@ class SiteData:
     def inputs(self, scaling: Scaling | None) -> Inputs:
         if self._inputs is None or self._inputs[0] != scaling:
             used = scaling or self._min_max()
-            self._inputs = scaling, Inputs(used, inputs.encode(self.columns, used))
+            matrix, training = inputs.encode(self.columns, used), self.split.training
+            if scaling is None:  # a wild value would stand ten times the whole span away
+                matrix[training] = matrix[training].clip(0, 1)
+            self._inputs = scaling, Inputs(used, matrix)
         return self._inputs[1]
 
     def _min_max(self) -> Scaling:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rarefed.simulation.sites import POLICIES, from_files
 from rarefed_aggregator.run import commands
-from rarefed_node import views
+from rarefed_node import responder, views
 from rarefed_node.gate.gate import Gate
 from rarefed_node.responder import parse
 from rarefed_node.site_file import Policy, load
@@ -152,7 +152,8 @@ def test_settings_that_a_study_leaves_open_are_not_the_aggregators_to_choose(wor
     assert is_caught(world.ask("a", (task, tensors)))
 
 
-def test_an_alarm_is_loud_and_ends_the_nodes_work_for_that_run_alone(world):
+def test_an_alarm_is_loud_and_ends_the_nodes_work_for_that_run_alone(world, monkeypatch):
+    monkeypatch.setattr(responder, "log", structlog.get_logger())  # one in use is not captured
     begin(world).advance(in_round(2, masking.PHASE_INPUT))
     task, tensors = with_state(world, "a")
     with structlog.testing.capture_logs() as logged:
