@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import deque
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -30,6 +31,7 @@ log = structlog.get_logger()
 
 MAX_ACTIVE_RUNS = 100
 _MAX_REASON = 4000
+_TOLD_DELETIONS = 5000  # to a node when it connects
 _VERSION = version("rarefed")
 
 
@@ -40,6 +42,7 @@ class Coordinator:
         self.store, self._sites, self._monitoring, self._tasks = store, sites, monitoring, tasks
         self.links: dict[str, Link] = {}
         self.drivers: dict[str, Driver] = {}
+        self.deleted: deque[str] = deque(maxlen=_TOLD_DELETIONS)
         self._turn = asyncio.Lock()  # for commands that may make a run active
         self.admitting = asyncio.Lock()  # so that no site connects in the middle of its revocation
         monitoring.sites_online.set_function(lambda: len(self.links))
@@ -47,6 +50,8 @@ class Coordinator:
 
     async def resume_runs(self) -> None:
         """Gives a driver to every active run that has none."""
+        self.deleted.clear()
+        self.deleted.extend(await asyncio.to_thread(self.store.deleted, _TOLD_DELETIONS))
         for run_id in await asyncio.to_thread(self.store.active):
             if run_id not in self.drivers:
                 self._launch(await asyncio.to_thread(self.store.load, run_id))
@@ -93,7 +98,9 @@ class Coordinator:
     def message_for(self, link: Link, run_id: str) -> Message | None:
         driver, site = self.drivers.get(run_id), link.site
         if not (driver and driver.machine and driver.run.includes(site)):
-            return pb.AggregatorFrame(withdrawal=pb.Withdrawal(run_id=run_id)), {}
+            return pb.AggregatorFrame(
+                withdrawal=pb.Withdrawal(run_id=run_id, deleted=run_id in self.deleted)
+            ), {}
         if not driver.awaits(link):
             return None
         task, tensors = driver.machine.task(site)
@@ -204,6 +211,9 @@ class Coordinator:
             if (await self.get(run_id)).status == "active":
                 raise ConflictError(f"Run {run_id} is active. Cancel it first.")
             await asyncio.to_thread(self.store.delete, run_id, actor)
+            self.deleted.append(run_id)
+            for link in self.links.values():
+                link.nudge(run_id)
 
     async def get(self, run_id: str) -> RunRecord:
         driver = self.drivers.get(run_id)

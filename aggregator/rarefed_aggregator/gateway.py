@@ -94,7 +94,8 @@ class _Federation(rpc.FederationServiceServicer):
                 raise link.closed.result()
 
     async def _send(self, link: Link, run_ids: list[str], context: Context) -> None:
-        await context.write(pb.AggregatorFrame(welcome=pb.Welcome(run_ids=run_ids)))
+        welcome = pb.Welcome(run_ids=run_ids, deleted_run_ids=self._coordinator.deleted)
+        await context.write(pb.AggregatorFrame(welcome=welcome))
         while True:
             for frame in frames.to_frames(*await link.next(self._coordinator.message_for)):
                 await context.write(frame)

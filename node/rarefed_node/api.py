@@ -99,6 +99,14 @@ def _add_control(
             entries = ledger.newest(db, run_id, page.cursor, page.to_fetch)
         return list(page.of(entries, lambda entry: entry.id))
 
+    @router.get(
+        "/v1/ledger/{id}/terms", tags=["node"], response_class=Response, responses=http.BYTES
+    )
+    def read_terms(entry: Annotated[int, Path(alias="id", ge=0, lt=2**62)]) -> Response:
+        """An entry's terms, if they were not masked, as safetensors of 64-bit fixed point."""
+        with state.store.transaction() as db:
+            return Response(ledger.terms(db, entry), media_type="application/octet-stream")
+
     @router.get("/metrics", tags=["probes"], response_class=Response)
     def metrics() -> Response:
         """Prometheus metrics."""

@@ -6,13 +6,14 @@ Every message about a run is made here, so nothing leaves that the ledger does n
 import json
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import structlog
 from pydantic import ValidationError
 
 from rarefed_node.control import ledger, limits
+from rarefed_node.control.approvals import AWAITING
 from rarefed_node.data.problems import DataError, NotNowError
 from rarefed_node.link import run_key
 from rarefed_node.link.identity import Identity
@@ -35,6 +36,7 @@ from rarefed_shared.errors import RarefedError, RefusedError, UnavailableError
 from rarefed_shared.notices import FailureCode, Hold
 from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.plan.proof import PLEDGE_BYTES
+from rarefed_shared.sums import Vector
 
 log = structlog.get_logger()
 
@@ -53,6 +55,7 @@ class Reply:
     frame: pb.NodeFrame
     tensors: Tensors
     retry: bool = False  # the hold will pass by itself, so the task is tried again soon
+    cause: str = ""  # of a hold, if only the operator may hear it
 
 
 @lru_cache(maxsize=8)
@@ -75,9 +78,13 @@ def _phases_of(brief: Brief) -> Collection[int]:
     )
 
 
-def _for_ledger(brief: Brief, report: Report) -> str:
-    summed = [one.words for one in brief.step.releases(brief.plan).values() if one.summed]
-    return json.dumps(report.model_dump(mode="json") | {"summed": summed})
+def _for_ledger(brief: Brief, report: Report, terms: Vector, site: str) -> str:
+    releases, place = brief.step.releases(brief.plan).values(), brief.plan.roster.index(site)
+    apart = {
+        p: terms.parts[p][..., place].tolist() for one in releases if one.apart for p in one.summed
+    }
+    summed = [one.words for one in releases if one.summed and not one.apart]
+    return json.dumps(report.model_dump(mode="json") | apart | {"summed": summed})
 
 
 class Responder:
@@ -97,6 +104,12 @@ class Responder:
         except UnavailableError as error:
             log.warning("could not erase masking keys yet", cause=str(error))
 
+    def prune(self, deleted_runs: set[str]) -> None:
+        try:
+            self._worker.prune(deleted_runs)
+        except (UnavailableError, OSError) as error:
+            log.warning("could not prune snapshots yet", cause=str(error))
+
     def respond(self, identity: Identity, task: pb.Task, tensors: Tensors) -> Reply | None:
         """None if the work was interrupted."""
         try:
@@ -105,6 +118,8 @@ class Responder:
             except NotNowError as error:
                 log.warning("task held", cause=str(error))
                 return self._hold(task, error.hold, retry=True)
+            except DataError as error:
+                return self._tell_of(task, error)
             except RedoError as error:
                 return self._ask_again(task, error)
             except (StoppedError, UnavailableError, OSError):
@@ -137,6 +152,8 @@ class Responder:
         limits.refuse(limits.against_brief(policy, brief))
         if task.masking.phase not in _phases_of(brief):
             raise TamperingError("the step is not masked as the study says.")
+        if policy.approval == "manual":
+            self._worker.check_unapproved(brief)
         if hold := self._state.approvals.hold(brief, policy.approval == "auto"):
             return hold
         self._worker.open(identity.site, brief)  # a fault in the data is told at once
@@ -188,7 +205,20 @@ class Responder:
                 masker.mask(values, state.tensors)
                 answer.masking.offer.CopyFrom(masker.offer(task.masking.slot + 1))
             reply = Reply(pb.NodeFrame(answer=answer), {sums.TERMS: values})
-            return self._record(reply, brief.step.kind, _for_ledger(brief, report), brief.masked)
+            self._record(
+                reply, brief.step.kind, _for_ledger(brief, report, terms, site), brief.masked
+            )
+            if terms.parts and not brief.masked:
+                ledger.keep_terms(db, terms.parts)
+            return reply
+
+    def _tell_of(self, task: pb.Task, error: DataError) -> Reply:
+        """To the coordinator, a fault in a few cells looks like any wait for the operator."""
+        min_cell = self._state.min_cell
+        if told := [fault for fault in error.faults if not fault.is_about_few(min_cell)]:
+            return self._refuse(task, DataError(error.source, *told))
+        log.warning("task held", cause=str(error))
+        return replace(self._hold(task, AWAITING, retry=True), cause=f"mend the data: {error}")
 
     def _hold(self, task: pb.Task, hold: Hold, retry: bool = False) -> Reply:
         figures = json.dumps({"reason": hold.message, "code": hold.code})

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from rarefed_node.data import outliers
-from rarefed_node.data.cohort import Cohort, Hashes, tell_apart
+from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import Split, split
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
@@ -17,7 +17,7 @@ from rarefed_shared.model import inputs
 from rarefed_shared.model.inputs import Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.plan.plan import Plan, alone, carry_out
-from rarefed_shared.steps.context import Attempt, Context
+from rarefed_shared.steps.context import Attempt, Context, Findings
 from rarefed_shared.steps.exact import Shares, Terms
 from rarefed_shared.steps.site import Inputs, Rows, T
 from rarefed_shared.study import Study
@@ -33,7 +33,7 @@ class SiteData:
         self.y, self.columns, self.outcome = cohort.outcomes, cohort.columns, outcomes.of(study)
         self._strata = self.outcome.strata(self.y)
         self._pools: dict[Rows, Pool] = {}
-        self._inputs: tuple[Scaling | None, Inputs] | None = None
+        self._inputs: tuple[object, Inputs] | None = None
         self._tensors, self._kept = "", dict[Hashable, object]()
 
     @cached_property
@@ -45,11 +45,7 @@ class SiteData:
         """The same rows, all dealt to folds."""
         if self.study.folds:
             return self
-        whole = SiteData(self.name, self.study.cross_validated(), self.cohort, self.trainer)
-        whole._inputs = (
-            self._inputs
-        )  # so that its own model is scaled as the one that it is set beside
-        return whole
+        return SiteData(self.name, self.study.cross_validated(), self.cohort, self.trainer)
 
     def rows(self, which: Rows) -> Indices:
         if which.whole:
@@ -67,9 +63,13 @@ class SiteData:
         return self._pools[which]
 
     def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
-        if self.cohort.patients is not None:
-            cells = np.unique(self._patient_numbers[rows] * size + cells) % size
-        return np.bincount(cells, minlength=size)
+        counts = np.bincount(cells, minlength=size)
+        if self.cohort.patients is None:
+            return counts
+        pairs, own = np.unique(self._patient_numbers[rows] * size + cells, return_counts=True)
+        patients = np.bincount(pairs % size, minlength=size)
+        patients[(pairs % size)[2 * own > counts[pairs % size]]] = 1
+        return patients
 
     @cached_property
     def _patient_numbers(self) -> Indices:
@@ -77,10 +77,9 @@ class SiteData:
         return np.unique(self.cohort.patients, return_inverse=True)[1]
 
     @cached_property
-    def keys(self) -> Hashes:
-        """For each row, a number that nobody outside the site knows."""
-        cohort = self.cohort
-        return tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
+    def salt(self) -> str:
+        """For rounding counts. A node sets it to that of its first run."""
+        return self.secret
 
     def strata_counts(self, rows: Indices) -> Indices:
         if rows is self.split.training:
@@ -101,24 +100,29 @@ class SiteData:
             self._kept[key] = make()
         return cast(T, self._kept[key])
 
-    def inputs(self, scaling: Scaling | None) -> Inputs:
-        if self._inputs is None or self._inputs[0] != scaling:
-            used = scaling or self._min_max()
+    @property
+    def secret(self) -> str:
+        return self.cohort.fingerprint
+
+    def inputs(self, findings: Findings) -> Inputs:
+        asked = findings.scaling, findings.rare
+        if self._inputs is None or self._inputs[0] != asked:
+            used = findings.scaling or self._min_max(set(findings.rare))
             matrix, training = inputs.encode(self.columns, used), self.split.training
-            if scaling is None:  # a wild value would stand ten times the whole span away
+            if findings.scaling is None:  # a wild value would stand ten times the whole span away
                 matrix[training] = matrix[training].clip(0, 1)
-            self._inputs = scaling, Inputs(used, matrix)
+            self._inputs = asked, Inputs(used, matrix)
         return self._inputs[1]
 
-    def _min_max(self) -> Scaling:
+    def _min_max(self, rare: set[int]) -> Scaling:
         """The paper's scaling. It holds single patients' values, so it never leaves the site."""
         scaling = []
-        for one in inputs.unscaled(self.study.features):
+        for place, one in enumerate(inputs.unscaled(self.study.features)):
             column = self.columns[one.feature][self.split.training]
             values = one.values(outliers.tamed(self.study.features[one.feature], column))
             seen = values[~np.isnan(values)]
             fit = {"spread": 0.0}
-            if len(seen):
+            if len(seen) and place not in rare:
                 low, high = float(seen.min()), float(seen.max())
                 fit = {"fill": float(seen.mean()), "offset": low, "spread": high - low}
             scaling.append(one.model_copy(update=fit))
@@ -139,6 +143,7 @@ class SiteData:
 
     def train_alone(self, federated: Context) -> tuple[Context, Tensors]:
         site = self._whole if federated.tested_study.folds else self
+        site._inputs = self._inputs  # its own model is scored on these
 
         def own_total(plan: Plan, tensors: Tensors) -> OwnTotal:
             assert plan.step

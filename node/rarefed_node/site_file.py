@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
@@ -55,10 +55,27 @@ class Policy(Document):
     min_rows: int = Field(20, ge=0)
     require_masking: bool = True
     columns: tuple[Text, ...] | None = Field(None, description="Source columns a study may use.")
+    min_update_patients: int = Field(10, ge=0, description="Behind the final model's updates.")
+    min_steps: int = Field(8, ge=1, description="In a round.")
+    min_batch_size: int = Field(8, ge=1)
+    max_width: int = Field(1024, ge=0)
+    max_layers: int = Field(4, ge=0)
+    max_learning_rate: float = Field(0.1, gt=0)
     max_parameters: int = Field(MAX_PARAMETERS, ge=1)
     max_rounds: int = Field(MAX_ROUNDS, ge=1)
     max_work: float = Field(1e15, gt=0, description="Rows × parameters, summed over one step.")
     max_threads: int = Field(4, ge=1)
+
+
+# Under these, a policy refuses no training that a study can describe.
+ANY_TRAINING: dict[str, Any] = {
+    "min_update_patients": 0,
+    "min_steps": 1,
+    "min_batch_size": 1,
+    "max_width": 8192,
+    "max_layers": 32,
+    "max_learning_rate": 10,
+}
 
 
 def _path_or_query(given: object) -> object:

@@ -59,6 +59,11 @@ class NodeState:
             return None
         return status.st_mtime_ns, status.st_size
 
+    @property
+    def min_cell(self) -> int:
+        """Of the site file as it was last read."""
+        return self._file.policy.min_cell
+
     def site_file(self) -> SiteFile:
         """As it is now: an edit takes effect without a restart."""
         if (stamp := self._stamp()) != self._changed:

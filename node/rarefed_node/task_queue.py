@@ -5,7 +5,7 @@ after a reconnection the aggregator repeats the task, and the finished work answ
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -27,6 +27,7 @@ class _QueuedTask:
     tensors: Tensors
     outbox: Outbox
     state: str = "queued"
+    told: pb.Hold | None = None  # the hold that the aggregator has, and is not sent again
 
 
 class TaskQueue:
@@ -36,6 +37,7 @@ class TaskQueue:
         self._current: _QueuedTask | None = None
         self._active: set[str] = set()
         self._tidy = False
+        self._deleted: set[str] = set()
         self._wake = asyncio.Event()
 
     def take(self, task: pb.Task, tensors: Tensors, outbox: Outbox) -> None:
@@ -60,6 +62,10 @@ class TaskQueue:
     def withdraw(self, run_id: str) -> None:
         self.keep_only(self._active - {run_id})
 
+    def prune(self, deleted_runs: Iterable[str]) -> None:
+        self._deleted.update(deleted_runs)
+        self._wake.set()
+
     def reconsider(self) -> None:
         """The operator has decided something, so every task is looked at again."""
         for queued_task in self._queued.values():
@@ -67,7 +73,7 @@ class TaskQueue:
                 # Says at once that the wait is over; a hold that still applies is sent again.
                 lifted = pb.NodeFrame(hold=pb.Hold(ticket=queued_task.task.ticket))
                 queued_task.outbox.put_nowait(Reply(lifted, {}))
-            queued_task.state = "queued"
+            queued_task.state, queued_task.told = "queued", None
         self._wake.set()
 
     def interrupt(self) -> None:
@@ -98,6 +104,9 @@ class TaskQueue:
                     if self._tidy:
                         self._tidy = False
                         await loop.run_in_executor(worker, responder.keep_only, set(self._active))
+                    elif self._deleted:
+                        deleted, self._deleted = self._deleted, set()
+                        await loop.run_in_executor(worker, responder.prune, deleted)
                     elif queued_task := next(ready, None):
                         responder.stop.clear()
                         began = loop.time()
@@ -124,12 +133,14 @@ class TaskQueue:
         if reply is None:
             queued_task.state = "queued"
             return
-        queued_task.outbox.put_nowait(reply)
+        if reply.frame.hold != queued_task.told:
+            queued_task.outbox.put_nowait(reply)
         if not reply.frame.HasField("hold"):
             del self._queued[run_id]
             return
+        queued_task.told = reply.frame.hold
         if queued_task.state == "working":  # else the operator decided while it was being looked at
-            queued_task.state = reply.frame.hold.reason
+            queued_task.state = reply.cause or reply.frame.hold.reason
         if reply.retry:  # a try may read the whole source, so a slow one is repeated less often
             pause = max(_RETRY_SECONDS, min(5 * seconds, _LONGEST_RETRY_SECONDS))
             asyncio.get_running_loop().call_later(pause, self._retry, queued_task)

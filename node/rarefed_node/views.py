@@ -60,7 +60,7 @@ class Approval(Body):
         None, ge=1, le=MAX_ROUNDS, description="Allow up to this many. Default: those asked for."
     )
     allow_overlap: bool = Field(
-        False, description="Allow one release over nearly the same rows as an earlier one."
+        False, description="Hold back no change from the next run, however few."
     )
 
 
@@ -79,6 +79,7 @@ class LedgerEntry(View):
     figures: dict[str, Any] = Field(
         description="All that the aggregator can read of the message, and what is `summed`."
     )
+    has_terms: bool = Field(False, description="They were not masked, so the ledger has a copy.")
 
 
 class ColumnCheck(View):

@@ -44,7 +44,6 @@ FailureCode = Literal[
     "policy",
     "rejected",
     "data",
-    "overlap",
     "tampering",
     "key-lost",
     "bad-answer",

@@ -30,6 +30,8 @@ SEARCH_ROUNDS = 32
 _SEARCH: list[dict[str, Any]] = [
     {"hidden": (), "learning_rate": 0.01, "weight_decay": 1.5, "sparsity": 0.02},
     {"hidden": (), "learning_rate": 0.01, "weight_decay": 0.2, "sparsity": 0.15},
+    {"hidden": (), "learning_rate": 0.01, "weight_decay": 1.5, "sparsity": 0.5},
+    {"hidden": (), "learning_rate": 0.01, "weight_decay": 1.5, "sparsity": 0.8},
     {"hidden": (64,), "learning_rate": 0.003, "weight_decay": 1.5, "sparsity": 0.12},
     {"hidden": (64,), "learning_rate": 0.004, "weight_decay": 0.6, "sparsity": 0.04},
     {"hidden": (64, 64), "learning_rate": 0.005, "weight_decay": 0.1, "sparsity": 0.14},

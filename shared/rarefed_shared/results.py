@@ -153,7 +153,7 @@ class Flow(Document):
 
 
 class ColumnSummary(Document):
-    """A line of the baseline table: one number, boolean or category value, over training rows."""
+    """A line of the baseline table: one number, boolean or category value, over all rows."""
 
     feature: str
     value: str | None = Field(description="For a boolean or a category: whose share `mean` is.")
@@ -178,4 +178,7 @@ class Trial(Document):
     loss: float = Field(description="Cross-entropy on held-out folds, after recalibration.")
     slope: float = Field(description="The calibration slope that gave this loss.")
     rows: int | None = Field(None, description="Validated on. Fewer if a site was missing.")
+    memory: float | None = Field(
+        None, description="How much higher it scores a rare patient that it has seen, in SDs."
+    )
     chosen: bool = False

@@ -9,6 +9,11 @@ from rarefed_shared.documents import Document
 
 MAX_ROUNDS = 100_000
 
+# Adam's step is proportional to any gradient near its ε, usually 1e-8. A unit that one row has
+# fired then holds that row's values, and the weights can be read as a patient. So ε is far below
+# the smallest gradient that counts.
+ADAM_EPSILON, SMALLEST_GRADIENT = 1e-16, 1e-12
+
 Imbalance = Literal[
     "balanced-mixup",
     "balanced-mixup-galdran",

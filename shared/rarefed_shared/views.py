@@ -76,7 +76,7 @@ class Run(RunSummary):
     trials: list[Trial] = Field(description="What the search tried, and what it chose.")
     sites: dict[str, RunSite]
     left_out: dict[str, str] = Field(description="Sites that are no longer in the run, and why.")
-    baseline: list[ColumnSummary] = Field(description="The federation's training rows.")
+    baseline: list[ColumnSummary] = Field(description="The federation's rows.")
     pooled: Performance | None = Field(
         description="Test rows together, of the sites that each group names."
     )

@@ -24,6 +24,7 @@ if __name__ == "__main__":
         breadth.breadth,
         accuracy.accuracy,
         validity.validity,
+        validity.membership,
     ]
     known = {benchmark.__name__: benchmark for benchmark in quick + slow}
     parser = argparse.ArgumentParser(

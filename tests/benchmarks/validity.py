@@ -1,16 +1,35 @@
-"""Whether the headline is true of the model that a run ships."""
+"""Whether the headline is true of the model that a run ships, and what that shows of patients."""
 
 import multiprocessing
 import os
+from typing import get_args
 
 import numpy as np
 
 from rarefed.simulation.in_process import federate
+from rarefed_shared.study import Recipe
 from tests.benchmarks.harness import scratch
 from tests.support import generated, real_data
 
 # Sites, rows at each, whether the features tell anything, and the number of federations.
 DESIGNS = [(4, 1000, 1, 400), (5, 200, 1, 400), (4, 1000, 0, 200), (10, 40, 0, 200)]
+
+
+def membership(_):
+    """How well a threshold on the loss tells the deaths that a model was trained on."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for recipe in get_args(Recipe):
+            for rows, intercept in ((200, -2.5), (200, -3.3), (40, -1.5)):
+                orders = [(seed, recipe, rows, intercept) for seed in range(1000, 1100)]
+                attack, area = np.array(pool.starmap(generated.membership, orders)).T
+                print(
+                    f"{recipe}, 3 × {rows} rows, intercept {intercept}: {attack.mean():.3f} "
+                    f"(± {attack.std() / 10:.3f}); its own AUROC {area.mean():.3f}",
+                    flush=True,
+                )
+        pool.close()
+        pool.join()
 
 
 def validity(_):

@@ -54,6 +54,7 @@ def test_no_row_has_a_part_in_the_model_calibration_or_threshold_that_scores_it(
     sites = {name: replace(one, outcomes=one.outcomes.copy()) for name, one in sites.items()}
     splits = {id(cohort): split(cohort, cohorts.study()) for cohort in sites.values()}
     monkeypatch.setattr(site_data, "split", lambda cohort, _: splits[id(cohort)])
+    monkeypatch.setattr(site_data.SiteData, "secret", "")  # so that both runs draw alike
     monkeypatch.setattr(evaluate, "scores", lambda *a: scored.append(scores(*a)) or scored[-1])
     federate(cohorts.study(), sites)
     for cohort in sites.values():
@@ -100,10 +101,10 @@ def test_a_checkpoint_does_not_win_because_a_site_missed_its_validation(tmp_path
     study = cohorts.study(
         training={
             "hidden": [],
-            "learning_rate": 1e-4,
+            "learning_rate": 1e-5,
             "weight_decay": 0,
             "sparsity": 0,
-            "local_steps": 1,
+            "local_steps": 8,
         },
         federation={"min_sites": 2},
         evaluation={"local_baseline": False},

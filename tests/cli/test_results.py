@@ -15,6 +15,7 @@ from rarefed.simulation.in_process import federate
 from rarefed_aggregator.pages import report
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import split
+from rarefed_node.site_data import SiteData
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.outcomes import Classes
 from rarefed_shared.stats.log_odds import log_odds
@@ -46,20 +47,19 @@ def test_pooled_figures_are_those_of_the_exported_model_on_the_test_rows(min_cel
     assert 8 <= len(run.pooled.model.curves[0].calibration) <= 13
 
 
-def test_nothing_is_fitted_or_chosen_on_test_rows():
-    sites = as_cohorts(cohorts.frames(), by_patient=True)
-    study = cohorts.study(test_fraction=0.2)
+def test_nothing_but_the_scaling_is_fitted_or_chosen_on_test_rows(monkeypatch):
+    monkeypatch.setattr(SiteData, "secret", "")  # so that both runs draw alike
+    sites, study = as_cohorts(cohorts.frames(), by_patient=True), cohorts.study(test_fraction=0.2)
     run, model = federate(study, sites)
-    for name, cohort in sites.items():
-        held_out = np.isin(np.arange(len(cohort.outcomes)), split(cohort, study).test)
-        columns = cohort.columns | {"chol": np.where(held_out, -1e6, cohort.columns["chol"])}
-        sites[name] = replace(
-            cohort, columns=columns | {"age": np.where(held_out, np.nan, columns["age"])}
-        )
+    for name, cohort in sites.items():  # its test patients swap their features
+        test, order = split(cohort, study).test, np.arange(len(cohort.outcomes))
+        order[test] = test[::-1]
+        sites[name] = replace(cohort, columns={n: v[order] for n, v in cohort.columns.items()})
     other, other_model = federate(study, sites)
-    assert other_model.card == model.card and other.trials == run.trials
+    np.testing.assert_allclose(other_model.weights, model.weights, atol=1e-5)
+    assert [one.loss for one in other.trials] == pytest.approx([one.loss for one in run.trials])
     assert other.within_site_auroc < run.within_site_auroc - 0.1
-    assert sum(trial.chosen for trial in run.trials) == 1 and 12 <= len(run.trials) <= 24
+    assert sum(trial.chosen for trial in run.trials) == 1 and 16 <= len(run.trials) <= 32
 
 
 def test_the_default_finds_an_interaction_among_noise_and_gives_true_risks():
@@ -210,7 +210,8 @@ def test_names_stay_text_in_the_report_and_in_csv(tmp_path):
 
 @pytest.mark.parametrize("training", [{"hidden": []}, {"hidden": [], "scaling": "site-minmax"}])
 @pytest.mark.parametrize("value", [99999999, -9999, 999])
-def test_one_wild_value_does_little_harm(training, value):
+def test_one_wild_value_does_little_harm(training, value, monkeypatch):
+    monkeypatch.setattr(SiteData, "secret", "")  # so that both runs draw alike
     features = cohorts.FEATURES | {"age": {"type": "number"}}
     study = cohorts.study(
         features=features,

@@ -11,6 +11,7 @@ import pytest
 
 from rarefed import load_model
 from rarefed_aggregator.coordinator import Coordinator
+from rarefed_node import task_queue
 from rarefed_node.gate.gate import Gate
 from rarefed_shared.errors import InputError
 from tests.support import cohorts
@@ -125,38 +126,45 @@ def test_a_run_stays_on_its_snapshot_across_a_restart(stack):
     assert stack.finish(cohorts.quick()).sites["north"].rows == 500
 
 
-def _edited(rows):
-    rows.loc[7, "age"] += 1
-    return rows
-
-
-FEWER_FEATURES = {"features": {"age": {"type": "number"}, "chol": {"type": "number"}}, "seed": 3}
-
-
-@pytest.mark.parametrize("site", [{}, {"patient_id": "mrn"}], ids=["by values", "by patient"])
-@pytest.mark.parametrize(
-    ("change", "study", "exposes"),
-    [
-        (lambda rows: rows[:-2], {}, True),
-        (lambda rows: pd.concat([rows, cohorts.frame(1, 5)]), FEWER_FEATURES, True),
-        (_edited, {}, True),
-        (lambda rows: rows, {"test_fraction": 0.205}, True),
-        (lambda rows: rows.sample(frac=1, random_state=0), FEWER_FEATURES, False),
-        (lambda rows: pd.concat([rows, cohorts.frame(60, 5)]), {}, False),
-    ],
-    ids=["two fewer", "one more", "one edited", "moved split", "same rows", "many more"],
-)
-def test_a_second_release_over_nearly_the_same_rows_is_refused(stack, change, study, exposes, site):
-    node = one_site(stack, **site)
+def test_the_operator_hears_what_was_held_back_and_may_let_it_through(stack):
+    node = one_site(stack)
     first = stack.finish(cohorts.quick())
-    cohorts.write_site(stack.folder / "north", change(cohorts.frame(300)), **site)
-    second = stack.finish(cohorts.quick(**study))
-    assert second.state == ("failed" if exposes else "finished")
-    if exposes:
-        assert f"differ from those of run {first.id} by fewer than 5 patients" in second.error
-        assert {entry.kind for entry in node.ledger(second.id)} == {"masking key", "refusal"}
-        node.approve(next(node.studies()).id, allow_overlap=True)
-        assert stack.client.wait(stack.client.resume(second.id).id).state == "finished"
+    cohorts.write_site(stack.folder / "north", pd.concat([cohorts.frame(300), cohorts.frame(2, 5)]))
+    second = stack.finish(cohorts.quick())
+    assert (second.model_sha256, second.warnings) == (first.model_sha256, first.warnings)
+    (note,) = (entry for entry in node.ledger(second.id) if entry.kind == "held back")
+    assert (note.figures["rows_left_out"], note.bytes) == (2, 0)
+    node.approve(next(node.studies()).id, allow_overlap=True)
+    assert stack.finish(cohorts.quick()).sites["north"].rows == 302
+
+
+def test_snapshots_of_deleted_runs_are_pruned_and_still_count(stack):
+    one_site(stack)
+    folder, runs = stack.folder / "north/state/snapshots", []
+    for rows in (300, 300, 400):
+        cohorts.write_site(stack.folder / "north", cohorts.frame(400)[:rows])
+        runs.append(stack.finish(cohorts.quick()))
+    stack.client.delete(runs[0].id)
+    stack.client.delete(runs[2].id)
+    until(lambda: len(list(folder.iterdir())) == 1)
+    assert stack.client.wait(stack.client.extend(runs[1].id, 1).id).state == "finished"
+    stack.stop("north")
+    stack.client.delete(runs[1].id)
+    stack.node("north")
+    until(lambda: not list(folder.iterdir()))
+    cohorts.write_site(stack.folder / "north", cohorts.frame(400)[:302])
+    assert stack.finish(cohorts.quick()).sites["north"].rows == 300
+
+
+def test_a_run_waits_quietly_for_a_few_cells_to_be_mended(stack, received, monkeypatch):
+    monkeypatch.setattr(task_queue, "_RETRY_SECONDS", 0.01)
+    node = one_site(stack, cohorts.frame(300).assign(sex=["x"] + ["male"] * 299))
+    run = stack.client.start(cohorts.quick())
+    until(lambda: len(list(node.ledger(run.id))) > 2)
+    assert stack.client.run(run.id).waiting_codes == {"north": "approval"} and len(received) == 1
+    until(lambda: 'column "sex": some values' in node.status().work[0].state)
+    cohorts.write_site(stack.folder / "north", cohorts.frame(300))
+    assert stack.client.wait(run.id).state == "finished"
 
 
 @pytest.fixture
@@ -212,7 +220,7 @@ def test_no_planted_value_reaches_the_aggregator_or_a_log(stack, received, capfd
     for column in ("age", "smoker", "sex", "outcome", None):
         spoilt = rows.copy()
         if column:
-            spoilt.loc[5, column] = "MARKER-CELL"
+            spoilt.loc[5:12, column] = "MARKER-CELL"
         cohorts.write_site(stack.folder / "north", spoilt, patient_id="mrn")
         if not column:  # no header, so that patients' values stand where names should
             spoilt.to_csv(stack.folder / "north" / "rows.csv", header=False)

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rarefed.simulation.in_process import federate
-from rarefed_node.data.cohort import mix
 from rarefed_node.gate import disclosure, pools
 from rarefed_proto.v1 import masking_pb2 as masking
 from rarefed_shared import coverage
@@ -19,40 +18,56 @@ from tests.support import cohorts, figures
 from tests.support.world import World
 
 
+def moments(values, min_cell):
+    return disclosure.number_moments(values, np.count_nonzero, min_cell)
+
+
 def test_moments_do_not_carry_a_few_patients_values():
     few_seen = np.r_[[777.0] * 4, [np.nan] * 96]
-    assert disclosure.number_moments(few_seen, 5) == (0, 0, 0)
+    assert moments(few_seen, 5) == (0, 0, 0)
     few_differ = np.r_[777.0, np.zeros(97), 888.0, np.nan]
-    assert disclosure.number_moments(few_differ, 5) == (0, 0, 0)
-    assert disclosure.number_moments(few_differ, 1) == pytest.approx(
-        (99, 1665 / 99, np.nanvar(few_differ))
-    )
+    assert moments(few_differ, 5) == (0, 0, 0)
+    assert moments(few_differ, 1) == pytest.approx((99, 1665 / 99, np.nanvar(few_differ)))
 
 
-def test_rounding_has_no_bias_and_gives_the_same_answer_each_time():
-    cells = np.repeat([0, 1, 2, 3], [30, 3, 9, 1])
-    keys = [mix(np.arange(43, dtype=np.uint64) + 100 * n) for n in range(2000)]
-    counts = np.array([disclosure.rounded(cells, 5, one, 5) for one in keys])
-    assert (
-        counts.mean(axis=0) == pytest.approx([30, 3, 9, 1, 0], abs=0.15) and not (counts % 5).any()
-    )
-    assert disclosure.rounded(cells[::-1], 5, keys[0][::-1], 5).tolist() == counts[0].tolist()
+def test_rounding_has_no_bias():
+    true = np.array([30, 3, 9, 1, 0])
+    counts = np.array([disclosure.rounded(true, "abcde", str(n), 5) for n in range(10_000)])
+    assert counts.mean(axis=0) == pytest.approx(true, abs=0.1) and not (counts % 5).any()
+
+
+def test_a_small_count_is_rounded_the_same_way_in_every_study(tmp_path):
+    rows = cohorts.frame(100).assign(smoker=[1] * 2 + [0] * 98)
+    world, shares = World(tmp_path, frames={"a": rows}), set()
+    for others in (
+        ["age"],
+        ["chol"],
+        ["sex"],
+        ["age", "sex"],
+        ["chol", "sex"],
+        ["age", "chol"],
+        [],
+    ):
+        features = {name: cohorts.FEATURES[name] for name in ("smoker", *others)}
+        shares.add(
+            world.begin(cohorts.quick({"rounds": 1}, features=features)).advance().baseline[0].mean
+        )
+    assert len(shares) == 1
 
 
 def test_the_baseline_table_counts_no_patient_under_another_value():
     """Three smokers in forty at each site were once counted with those who do not smoke."""
     frames = {f"s{n}": cohorts.frame(40, n).assign(smoker=[1] * 3 + [0] * 37) for n in range(30)}
     sites = {name: cohorts.cohort(rows) for name, rows in frames.items()}
-    run, model = federate(cohorts.quick(test_fraction=0), sites, min_cell=5)
+    run, _ = federate(cohorts.quick(test_fraction=0), sites, min_cell=5)
     smoker = run.baseline[2]
     assert abs(smoker.mean - 3 / 40) < 2.5 * smoker.rounding_error < 0.03
     assert run.baseline[0].mean == pytest.approx(np.mean([rows.age for rows in frames.values()]))
-    assert model.card.federation.scaling[2].spread == 0  # and still nothing is learnt of so few
 
 
 @given(st.lists(st.sampled_from([1.5, 2.25, 70.125, 903.0, 5555.5]), min_size=1, max_size=14))
 def test_a_column_is_called_constant_only_at_a_value_that_many_patients_share(values):
-    rows, mean, variance = disclosure.number_moments(np.array(values), 5)
+    rows, mean, variance = moments(np.array(values), 5)
     assert not rows or variance or values.count(mean) >= 5
 
 

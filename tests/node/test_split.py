@@ -25,7 +25,7 @@ def test_the_split_is_stratified_and_ignores_the_order_of_rows(seed, size, fract
     np.testing.assert_array_equal(values[0][ours.training], values[1][theirs.training])
     for label, count in rows.outcome.value_counts().items():
         held_out = (rows.outcome.iloc[ours.test] == label).sum()
-        assert abs(held_out - fraction * count) < 1 and held_out < count
+        assert abs(held_out - fraction * count) < 1.5 and held_out < count
 
 
 def test_a_patient_stays_on_one_side_and_in_one_fold(tmp_path):

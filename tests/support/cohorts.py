@@ -9,6 +9,7 @@ import pandas as pd
 
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.numbers import compact
+from rarefed_node.site_file import ANY_TRAINING
 from rarefed_shared.study import Study
 
 FEATURES = {
@@ -71,11 +72,12 @@ def backdate(file):
 
 
 def write_site(folder, rows, policy=None, **more):
-    """A table and its site file. By default, studies need no approval and no masking."""
+    """A table and its site file. By default, studies need no approval and no masking, and may
+    train as briefly as they like."""
     folder.mkdir(parents=True, exist_ok=True)
     rows.to_csv(folder / "rows.csv", index=False)
     backdate(folder / "rows.csv")
-    policy = {"approval": "auto", "require_masking": False} | (policy or {})
+    policy = {"approval": "auto", "require_masking": False} | ANY_TRAINING | (policy or {})
     site = {"source": "rows.csv", "policy": policy} | more
     (folder / "site.yaml").write_text(json.dumps(site))
     return folder / "site.yaml"

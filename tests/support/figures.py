@@ -12,12 +12,13 @@ from sklearn import metrics as sk
 
 from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import results
+from rarefed_node.site_file import Policy
 from rarefed_shared.steps.scoring import scores
 from tests.support import cohorts
 from tests.support.world import World
 
 MIN_CELL = 5
-DEFAULT_POLICY = {"require_masking": True}
+DEFAULT_POLICY = Policy(approval="auto").model_dump()
 
 
 def scored_rows(world):
@@ -240,5 +241,5 @@ def check_drawn_federation(folder, seed, most_sites, most_rows):
             study = cohorts.study(training=training, test_fraction=0.3, **keys)
         case _:
             study = cohorts.study(training=training, **keys)
-    world = World(folder, policy={"require_masking": sites > 1}, frames=frames)
+    world = World(folder, policy=DEFAULT_POLICY | {"require_masking": sites > 1}, frames=frames)
     return finish(world, study, {str(site): random.integers(4, 36) for site in lost})[1]

@@ -7,15 +7,23 @@ from sklearn.metrics import roc_auc_score
 from rarefed.simulation import synthetic
 from rarefed.simulation.in_process import federate
 from rarefed_node.data.cohort import Cohort
+from rarefed_node.site_data import SiteData
+from rarefed_shared.model.inputs import encode
+from rarefed_shared.steps.context import Findings
+from rarefed_shared.study import Feature
 from tests.support import cohorts
 
 FRESH_ROWS = 15_000
 
 
-def _cohort(rows, older, intercept, signal, random):
-    table, log_odds = synthetic._patients(rows, older, 0, random)
+def _features(labs):
+    return synthetic.FEATURES | {f"lab_{n + 1}": Feature(type="number") for n in range(labs)}
+
+
+def _cohort(rows, older, intercept, signal, random, labs=0):
+    table, log_odds = synthetic._patients(rows, older, labs, random)
     columns = {}
-    for name, feature in synthetic.FEATURES.items():
+    for name, feature in _features(labs).items():
         values = table[name].to_numpy(zero_copy_only=False)
         if feature.values:
             values = (values[:, None] == np.array(feature.values)).argmax(axis=1)
@@ -41,3 +49,30 @@ def trial(seed, sites, rows, signal=1):
         roc_auc_score(one.outcomes, model.predict(one.columns)[0][1]) for one in fresh.values()
     ]
     return run.within_site_auroc, *run.within_site_interval, np.mean(areas)
+
+
+def membership(seed, recipe, rows=200, intercept=-2.5):
+    """How well a threshold on the loss tells the deaths that a model was trained on from others of
+    the same site, at three sites with 30 features: an AUROC. Also the model's own on fresh rows."""
+    random, own, fresh = np.random.default_rng([seed, rows]), {}, {}
+    for name in "abc":
+        site = random.normal(0, 3), random.normal(intercept, 0.3), 1, random, 22
+        own[name], fresh[name] = _cohort(rows, *site), _cohort(5000, *site)
+    keys = {"recipe": recipe, "seed": seed, "evaluation": {"local_baseline": False}}
+    study = cohorts.study(features=_features(22), **keys)
+    model, attacks, areas = federate(study, own, min_cell=5)[1], [], []
+    for name, cohort in own.items():
+        site = SiteData(name, study, cohort, None)
+        scaling, trained = (
+            site.inputs(Findings(scaling=model.card.federation.scaling)).scaling,
+            site.split.training,
+        )
+
+        def scores(rows):
+            raw = model.card.predictor.raw(model.weights, encode(rows.columns, scaling))  # noqa: B023
+            return raw[1] - raw[0]
+
+        members, others = scores(cohort)[trained[site.y[trained] == 1]], scores(fresh[name])
+        areas.append(roc_auc_score(fresh[name].outcomes, others))
+        attacks += list((members[:, None] > others[fresh[name].outcomes == 1]).mean(axis=1))
+    return np.mean(attacks), np.mean(areas)

@@ -85,7 +85,7 @@ def test_the_demos_table_has_each_hospitals_own_patients():
 
 
 def test_balanced_mixup_beats_the_papers_other_methods_on_its_cohorts(tmp_path):
-    """The paper's main claim. It is 8 points over 20 splits; broken mixing gains none."""
+    """The paper's main claim. It is 7 points over 20 splits; broken mixing gains none."""
     cohorts.write(real_data.folder("paper"), tmp_path, cleaned=False)
     rows, means = experiments.load(tmp_path), {}
     for recipe in experiments.PAPER_RECIPES:

@@ -41,9 +41,7 @@ def get_model(run: TheRun, parts: Parts, version: Version = None) -> Response:
     return _attachment(_archive(run, parts, version), f"model-{run.id}.zip", "application/zip")
 
 
-@router.get(
-    "/onnx", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
-)
+@router.get("/onnx", response_class=Response, responses=http.BYTES)
 def get_onnx(
     run: TheRun, parts: Parts, site: str | None = None, version: Version = None
 ) -> Response:

@@ -65,7 +65,7 @@ def _training(run: views.Run) -> str:
     return (
         f'This model estimates {aim} (column "{run.study.target.column}") from '
         f"{len(run.study.features)} features. It was trained on {rows:,} rows at "
-        f"{_sites(len(trained))}, and no row left its site."
+        f"{_sites(len(trained))}, and no row was sent from its site."
         + f" {_sites(partly)} missed some of its {run.round} rounds."
         * bool(partly)
     )

@@ -21,6 +21,8 @@ _EARLIER, _TOTAL = "earlier checkpoint", "total"
 # A long run would otherwise keep two events for each of its rounds, which have their own table.
 _KEPT_EVENTS = 2_000
 
+_DELETION = "delete run"  # in the audit log
+
 _RUNS = tables.runs
 _ADVANCE = sa.update(_RUNS).where(
     _RUNS.c.id == sa.bindparam("run"), _RUNS.c.commits == sa.bindparam("before")
@@ -189,4 +191,11 @@ class RunStore:
     def delete(self, run_id: str, actor: str) -> None:
         with self._database.writing() as connection:
             connection.execute(sa.delete(_RUNS).where(_RUNS.c.id == run_id))
-            record(connection, actor, "delete run", run_id)
+            record(connection, actor, _DELETION, run_id)
+
+    def deleted(self, limit: int) -> Sequence[str]:
+        """The runs that were deleted last, oldest first."""
+        audit = tables.audit.c
+        query = sa.select(audit.subject).where(audit.action == _DELETION).order_by(audit.id.desc())
+        with self._database.reading() as connection:
+            return connection.scalars(query.limit(limit)).all()[::-1]

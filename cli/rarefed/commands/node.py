@@ -197,7 +197,7 @@ def approve(
     rounds: Annotated[int | None, typer.Option(help="Allow up to this many rounds.")] = None,
     allow_overlap: Annotated[
         bool,
-        typer.Option("--allow-overlap", help="Allow one release over nearly the same rows."),
+        typer.Option("--allow-overlap", help="Hold back no change from the next run."),
     ] = False,
     state: State = None,
     url: Url = None,

@@ -13,6 +13,7 @@ from rarefed.paper.table import Results, mean_and_margin
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.site_data import SiteData
 from rarefed_node.training.trainer import Trainer
+from rarefed_shared.steps.context import Findings
 
 _NAMES = ("No MixUp", "MixUp", "Balanced-MixUp")
 _COLOURS = ("#777777", "#E69F00", "#0072B2")  # Okabe and Ito's, which colour-blind readers can tell
@@ -20,7 +21,7 @@ _COLOURS = ("#777777", "#E69F00", "#0072B2")  # Okabe and Ito's, which colour-bl
 
 def tsne(framingham: Cohort, path: Path) -> None:
     study = cohorts.STUDY.model_copy(update={"test_fraction": 0})
-    matrix = SiteData("", study, framingham, Trainer()).inputs(None).matrix
+    matrix = SiteData("", study, framingham, Trainer()).inputs(Findings()).matrix
     points = TSNE(random_state=0).fit_transform(matrix)
     figure = Figure(figsize=(7, 6), layout="constrained")
     axes = figure.subplots()

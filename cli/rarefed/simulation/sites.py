@@ -12,14 +12,14 @@ from rarefed_node import site_file
 from rarefed_node.data import reading, sanity
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import DataError
-from rarefed_node.site_file import Policy, Rule, SiteFile
+from rarefed_node.site_file import ANY_TRAINING, Policy, Rule, SiteFile
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name
 
 POLICIES = {
     # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
-    "open": Policy(approval="auto", min_cell=1, min_rows=1, require_masking=False),
+    "open": Policy(approval="auto", min_cell=1, min_rows=1, require_masking=False, **ANY_TRAINING),
     "default": Policy(approval="auto"),
 }
 
@@ -33,14 +33,14 @@ def _write(site: SiteFile, folder: Path) -> Path:
 
 def from_files(paths: Mapping[str, Path], rules: Policy, folder: Path) -> dict[str, Path]:
     """A bare table gets the `rules`. A site file keeps its policy, but takes from them what it
-    does not say of approval and masking."""
+    does not say of approval, masking and training."""
     files = {}
     for number, (name, path) in enumerate(paths.items()):
         site = site_file.load(path.absolute())
         if isinstance(site.source, Path) and not site.source.exists():
             raise InputError(f"The table of {name}, {site.source}, does not exist.")
         policy = site.policy if site_file.is_site_file(path) else rules
-        unstated = {"approval", "require_masking"} - policy.model_fields_set
+        unstated = {"approval", "require_masking", *ANY_TRAINING} - policy.model_fields_set
         policy = policy.model_copy(update=rules.model_dump(include=unstated))
         files[name] = _write(site.model_copy(update={"policy": policy}), folder / str(number))
     return files

@@ -19,6 +19,8 @@ from rarefed_shared.plan.messages import Brief
 from rarefed_shared.study import Study
 from rarefed_shared.wire.keys import fingerprint
 
+AWAITING = Hold(code="approval", message="awaiting its operator's approval")
+
 _ID_LENGTH = 16
 _SELECT = "SELECT requests.*, study, rejection FROM requests JOIN studies USING (digest)"
 
@@ -79,7 +81,7 @@ class Approvals:
             what = " of more rounds" if approved else ""
             if not approved and any(row["rounds_approved"] for row in rows):
                 what = " of a change in the sites"
-            return Hold(code="approval", message=f"awaiting its operator's approval{what}")
+            return Hold(code="approval", message=AWAITING.message + what)
         return None
 
     def approve(self, request_id: str, approval: views.Approval) -> views.AskedStudy:
@@ -129,12 +131,6 @@ class Approvals:
             if paused:
                 db.execute("INSERT INTO settings VALUES ('paused', ?)", (now(),))
             ledger.note(db, "paused" if paused else "resumed", {})
-
-
-def approved_id(db: sqlite3.Connection, digest: str) -> str:
-    """The newest approved request of a study that has one."""
-    query = "SELECT id FROM requests WHERE digest = ? AND rounds_approved ORDER BY number DESC"
-    return str(db.execute(query, (digest,)).fetchone()["id"])
 
 
 def _adopt_keys(db: sqlite3.Connection, rows: list[sqlite3.Row], asked: _Request) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rarefed_node import views
-from rarefed_node.control import limits
+from rarefed_node.control import floors, limits
 from rarefed_node.data import sanity
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import Audience, DataError, NotNowError
@@ -13,7 +13,7 @@ from rarefed_node.gate import columns
 from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
-from rarefed_shared.steps.site import TRAINING
+from rarefed_shared.steps.site import EVERY_ROW
 from rarefed_shared.study import Study, name_key
 
 
@@ -42,12 +42,15 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     counts = np.bincount(cohort.outcomes, minlength=len(study.classes)).tolist()
     class_counts = dict(zip(study.classes, counts, strict=True))
     if len(cohort.outcomes):
-        problems += [f"The site: {one}" for one in limits.against_rows(file.policy, cohort)]
+        problems += [
+            f"The site: {one}" for one in limits.against_rows(file.policy, cohort.count_patients())
+        ]
         faulty = {name for name in study.features if _has_fault(file, name, interpreted)}
         site = SiteData("", study, cohort, Trainer())
+        problems += [f"The site: {one}" for one in floors.against_site(file.policy, site)]
         warnings += [
             one.message
-            for one in columns.warnings(site, site.rows(TRAINING), {}, 1)
+            for one in columns.warnings(site, site.rows(EVERY_ROW), {}, 1)
             if not (one.code == "empty-column" and one.column in faulty)
         ]
         warnings += [f'No row is of class "{name}".' for name, n in class_counts.items() if not n]
@@ -66,7 +69,7 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
                 name=name,
                 source=file.local_name(name),
                 gaps=int(np.isnan(values).sum()),
-                out_of_range=cohort.out_of_range.get(name, 0),
+                out_of_range=int(np.count_nonzero(~np.isnan(cohort.strays.get(name, [])))),
             )
             for name, values in cohort.columns.items()
         ],

@@ -9,8 +9,12 @@ import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 
+import safetensors.numpy
+
 from rarefed_node import views
 from rarefed_node.control.store import now
+from rarefed_shared.arrays import Fixed
+from rarefed_shared.errors import NotFoundError
 
 _INSERT = (
     "INSERT INTO ledger (at, run_id, kind, masked, bytes, sha256, figures) "
@@ -35,6 +39,18 @@ def record(
     return size
 
 
+def keep_terms(db: sqlite3.Connection, parts: Mapping[str, Fixed]) -> None:
+    """Those of the newest entry, which the aggregator can read since they are not masked."""
+    content = safetensors.numpy.save({name: part for name, part in parts.items() if part.size})
+    db.execute("INSERT INTO terms SELECT max(id), ? FROM ledger", (content,))
+
+
+def terms(db: sqlite3.Connection, entry: int) -> bytes:
+    if row := db.execute("SELECT content FROM terms WHERE entry = ?", (entry,)).fetchone():
+        return bytes(row["content"])
+    raise NotFoundError("This entry has no terms that the aggregator could read.")
+
+
 def note(db: sqlite3.Connection, decision: str, details: Mapping[str, object]) -> None:
     """An operator's decision. It sends nothing, so its size is 0."""
     record(db, None, f"operator {decision}", (), json.dumps(details))
@@ -45,7 +61,8 @@ def newest(
 ) -> list[views.LedgerEntry]:
     of_run = "AND run_id = :run" if run_id else ""
     rows = db.execute(
-        f"SELECT * FROM ledger WHERE id < :before {of_run} ORDER BY id DESC LIMIT :limit",
+        "SELECT *, id IN (SELECT entry FROM terms) AS has_terms "
+        f"FROM ledger WHERE id < :before {of_run} ORDER BY id DESC LIMIT :limit",
         {"run": run_id, "before": before or 2**62, "limit": limit},
     )
     return [

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
-from rarefed_node.data.cohort import Cohort
+from rarefed_node.control import floors
 from rarefed_node.data.table import loose_key
+from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import Policy, SiteFile
 from rarefed_shared import learners
 from rarefed_shared.errors import RefusedError
 from rarefed_shared.plan.messages import Brief
+from rarefed_shared.steps.site import TRAINING
+from rarefed_shared.steps.train import Train
 from rarefed_shared.study import Study
 
 
@@ -28,14 +31,16 @@ def against_columns(site: SiteFile, study: Study) -> Iterator[str]:
             yield f'"{name}" is not among the columns that the site allows (policy.columns).'
 
 
-def against_rows(policy: Policy, cohort: Cohort) -> Iterator[str]:
-    if cohort.count_patients() < max(policy.min_rows, 1):
+def against_rows(policy: Policy, patients: int) -> Iterator[str]:
+    if patients < max(policy.min_rows, 1):
         yield f"it has fewer than {policy.min_rows} patients with an outcome (policy.min_rows)."
 
 
 def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
-    """Before approval, and before any row is read."""
+    """Before approval, and again at every step. It reads no row."""
     plan = brief.plan
+    if plan.goal == "train":
+        yield from floors.against_study(policy, plan.study)
     if policy.require_masking and plan.goal == "train" and not plan.masked:
         yield (
             "it takes part only in masked runs, which need two sites or more "
@@ -47,11 +52,11 @@ def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
         yield f"it allows at most {policy.max_parameters:,} parameters (policy.max_parameters)."
 
 
-def against_work(policy: Policy, brief: Brief, training_rows: int) -> Iterator[str]:
-    cost = brief.step.cost(brief.plan, training_rows)
-    if training_rows < policy.min_cell:
+def against_work(policy: Policy, brief: Brief, site: SiteData) -> Iterator[str]:
+    rows = len(site.rows(TRAINING))
+    if rows < policy.min_cell:
         yield f"it would train on fewer than {policy.min_cell} rows (policy.min_cell)."
-    elif cost.fewest_drawn is not None and cost.fewest_drawn < policy.min_cell:
-        yield f"a round would train on fewer than {policy.min_cell} rows (policy.min_cell)."
-    if cost.work > policy.max_work:
+    if isinstance(brief.step, Train):
+        yield from floors.against_round(policy, brief.step, site)
+    if brief.step.cost(brief.plan, rows).work > policy.max_work:
         yield f"a step is more work than it allows (policy.max_work is {policy.max_work:.3g})."

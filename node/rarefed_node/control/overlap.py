@@ -1,75 +1,193 @@
-"""Whether two releases cover nearly the same patients, whose difference would expose a few."""
+"""Keeping the difference of two runs from being a few patients.
 
+Each class, and then each column, must be the same as in an earlier run or differ from it by
+`min_cell` patients. Where it does not, those few changes are held back: the result is then what it
+was, and shows nothing. What cannot be held back, such as a value that the source no longer has, is
+hidden by setting a few more patients aside, by a draw that only the site can repeat.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from rarefed_node.data.cohort import Cohort, Hashes, hash_rows, mix, tell_apart
-from rarefed_node.data.split import Split, split
-from rarefed_shared.arrays import Indices
+from rarefed_node.control import history
+from rarefed_node.control.history import Subject
+from rarefed_node.control.sketch import Cells, Sketch
+from rarefed_node.data.cohort import Cohort, Hashes, mix, tell_apart
+from rarefed_node.site_file import SiteFile
+from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import Study, name_key
+from rarefed_shared.study import Feature, Study
+
+# Holding back more of a class than this would skew the prevalence, so other new rows wait too.
+_HARMLESS_SHARE = 0.1
+
+_OUT = -1  # in place of a class
 
 
-class Coverage(NamedTuple):
-    """Which patients a run's results are about."""
+class Changes(NamedTuple):
+    """For the site's operator alone."""
 
-    snapshot: str
-    seed: int
-    test_fraction: float | None
-    training_patients: int
-    test_patients: int
-
-
-def may_be_near(new: Coverage, old: Coverage, min_cell: int) -> bool:
-    """Rules out most earlier releases without opening their rows."""
-    training = new.training_patients - old.training_patients
-    test = new.test_patients - old.test_patients if new.test_patients else min_cell
-    if new.snapshot != old.snapshot and abs(sum(new[3:]) - sum(old[3:])) < min_cell:
-        return True
-    # Under unrelated seeds, two splits with this many patients on each side are never alike.
-    unrelated = new.seed != old.seed and min(new[3:]) >= 4 * min_cell
-    return not unrelated and min(abs(training), abs(test)) < min_cell
+    rows_left_out: int = 0
+    outcomes_as_before: int = 0
+    values_left_out: dict[str, int] = {}
+    values_as_before: dict[str, int] = {}  # they lie outside this study's range
 
 
-def _comparable(study: Study, cohort: Cohort) -> dict[object, Values]:
-    """Columns by what they mean, so that two studies can be compared on those they share."""
-    columns: dict[object, Values] = {
-        (name_key(name), feature.levels): cohort.columns[name]
-        for name, feature in study.features.items()
-    }
-    target = (name_key(study.target.column), tuple(study.target.classes.values()))
-    return columns | {target: cohort.outcomes.astype(np.float64)}
+class _Draw(NamedTuple):
+    """A secret order of the rows, in which a patient's stand together."""
+
+    ranks: Hashes
+
+    @classmethod
+    def of(cls, cohort: Cohort, cells: Cells) -> "_Draw":
+        who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
+        return cls(mix(who ^ cells.hashes.sum()))
+
+    def patients(self, among: Mask, count: int) -> Mask:
+        return among & np.isin(self.ranks, np.unique(self.ranks[among])[:count])
+
+    def rows(self, among: Mask, count: int, priority: Indices) -> Indices:
+        rows = np.flatnonzero(among)
+        return rows[np.lexsort((self.ranks[rows], -priority[rows]))[:count]]
 
 
-def _patients_apart(
-    hashes: list[Hashes], patients: list[Hashes | None], rows: tuple[Indices, Indices]
-) -> int:
-    ours, theirs = (tell_apart(one[part]) for one, part in zip(hashes, rows, strict=True))
-    only = rows[0][~np.isin(ours, theirs)], rows[1][~np.isin(theirs, ours)]
-    if patients[0] is None or patients[1] is None:
-        return max(map(len, only))  # an edited row is in both lists
-    return len(np.union1d(patients[0][only[0]], patients[1][only[1]]))
+def guarded(
+    cohort: Cohort, file: SiteFile, study: Study, earlier: Callable[[Subject], list[Sketch]]
+) -> tuple[Cohort, Changes]:
+    min_cell = file.policy.min_cell
+    by_class = list(map(earlier, history.class_subjects(file, study)))
+    classes = _Classes(cohort, by_class, min_cell).settled()
+    kept = classes != _OUT
+    changes = Changes(
+        int(np.count_nonzero(~kept)),
+        int(np.count_nonzero(kept & (classes != cohort.outcomes))),
+        {},
+        {},
+    )
+    if changes.rows_left_out or changes.outcomes_as_before:
+        cohort = replace(cohort, outcomes=classes).only(kept)
+    columns, strays = dict(cohort.columns), dict(cohort.strays)
+    for name, feature in study.features.items():
+        before = earlier(history.subject_of(file, name))
+        values = _column(cohort, name, feature, before, min_cell) if before else columns[name]
+        was, now = np.isnan(columns[name]), np.isnan(values)
+        for counts, changed in (
+            (changes.values_left_out, now & ~was),
+            (changes.values_as_before, was & ~now),
+        ):
+            if changed.any():
+                counts[name], columns[name] = int(changed.sum()), values
+        if name in changes.values_as_before:
+            strays[name] = np.where(now, strays[name], np.nan)
+    return (cohort.with_columns(columns, strays) if any(changes) else cohort), changes
 
 
-def exposes(
-    study: Study, cohort: Cohort, ours: Split, old_study: Study, old: Cohort, min_cell: int
-) -> bool:
-    cohorts = (cohort, old)
-    columns = [_comparable(study, cohort), _comparable(old_study, old)]
-    shared = [key for key in columns[0] if key in columns[1]]
-    hashes = [
-        hash_rows((named[key] for key in shared), len(one.outcomes))
-        for named, one in zip(columns, cohorts, strict=True)
-    ]
-    patients = [one.patients for one in cohorts]
-    if cohort.patients is not None and old.patients is not None:
-        hashes = [mix(hashes[0] + cohort.patients), mix(hashes[1] + old.patients)]
-    pairs = [(np.arange(len(cohort.outcomes)), np.arange(len(old.outcomes)))]
+def _column(
+    cohort: Cohort, name: str, feature: Feature, earlier: Sequence[Sketch], min_cell: int
+) -> Values:
+    """Its values, with gaps for those that wait, and some that the study's range would take out."""
+    values, by_patient = cohort.columns[name], cohort.patients is not None
+    raw = (
+        np.where(np.isnan(values), cohort.strays[name], values) if name in cohort.strays else values
+    )
+    cells, entering = history.feature_cells(feature, raw, cohort.patients), ~np.isnan(values)
 
-    # Rows that the shared columns cannot tell apart would match by chance across unrelated splits.
-    distinct = 2 * len(np.unique(hashes[0])) > len(hashes[0])
-    if distinct or (study.seed, study.features) == (old_study.seed, old_study.features):
-        theirs = split(old, old_study)
-        pairs += [(ours.training, theirs.training), (ours.test, theirs.test)]
-    return any(0 < _patients_apart(hashes, patients, rows) < min_cell for rows in pairs)
+    def nearly_the_same() -> Sketch | None:
+        ours = cells.sketch(entering)
+        distances = [ours.less(one).owners(by_patient) for one in earlier]
+        return earlier[int(np.argmin(distances))] if 0 < min(distances) < min_cell else None
+
+    if not (near := nearly_the_same()):
+        return values
+    ours, strays = cells.sketch(entering), ~entering & ~np.isnan(raw)
+    for rows in [
+        *cells.explaining(ours.less(near), entering.copy()),
+        *cells.explaining(near.less(ours), strays),
+    ]:
+        entering[rows] ^= True
+    draw = _Draw.of(cohort, cells)
+    while entering.any() and nearly_the_same():
+        entering &= ~draw.patients(entering, min_cell)
+    return np.where(entering, raw, np.nan).astype(values.dtype)
+
+
+class _Classes:
+    """Each row's class in this run, or _OUT. It is the counts by class that could be subtracted."""
+
+    def __init__(self, cohort: Cohort, earlier: Sequence[Sequence[Sketch]], min_cell: int) -> None:
+        self._cohort, self._earlier, self._min_cell = cohort, earlier, min_cell
+        self._cells, self._places = history.row_cells(cohort), range(len(earlier))
+        self._sizes = np.bincount(cohort.outcomes, minlength=len(earlier))
+        self._of_rows = cohort.outcomes.copy()
+
+    def settled(self) -> Indices:
+        for place in self._places:
+            self._take_back(place)
+        if (share := self._settle()) > _HARMLESS_SHARE:
+            for place in self._places:
+                self._keep_in_proportion(place, share)
+            self._settle()
+        return self._of_rows
+
+    @cached_property
+    def _draw(self) -> _Draw:
+        return _Draw.of(self._cohort, self._cells)
+
+    def _differences(self, place: int) -> list[Sketch]:
+        """From each earlier run. First those since which the class has grown, nearest first."""
+        ours = self._cells.sketch(self._of_rows == place)
+        return sorted(map(ours.less, self._earlier[place]), key=lambda d: (d.net < 0, abs(d.net)))
+
+    def _few(self, place: int) -> Sketch | None:
+        """A difference of a few patients, unless the class is empty or has a count that it had."""
+        differences, by_patient = self._differences(place), self._cohort.patients is not None
+        if not (all(one.net for one in differences) and (self._of_rows == place).any()):
+            return None
+        sizes = (min(abs(d.net), d.owners(True)) if by_patient else abs(d.net) for d in differences)
+        return next(
+            (d for d, n in zip(differences, sizes, strict=True) if n < self._min_cell), None
+        )
+
+    def _take_back(self, place: int) -> None:
+        """A few patients who have moved to another class. A small one keeps them."""
+        for lost in (
+            one for one in self._differences(place)[::-1] if -self._min_cell < one.net < 0
+        ):
+            if self._few(place):
+                others = (self._of_rows != place) & (self._sizes[self._of_rows] >= self._min_cell)
+                for rows in self._cells.explaining(Sketch(-lost.counts, -lost.sums), others):
+                    self._of_rows[rows] = place
+
+    def _settle(self) -> float:
+        """Returns the largest share of a class that it held back."""
+        share = 0.0
+        for place in self._places:
+            while few := self._few(place):
+                if few.net > 0:
+                    share = max(share, few.net / self._sizes[place])
+                    self._hold_back(place, few.net, few)
+                else:
+                    self._of_rows[self._draw.patients(self._of_rows == place, self._min_cell)] = (
+                        _OUT
+                    )
+        return share
+
+    def _keep_in_proportion(self, place: int, share: float) -> None:
+        """Holds back that share of the class, as far as it has grown."""
+        if (since := next(iter(self._differences(place)), None)) and since.net > 0:
+            held = self._sizes[place] - np.count_nonzero(self._of_rows == place)
+            self._hold_back(
+                place, int(np.clip(round(share * self._sizes[place]) - held, 0, since.net)), since
+            )
+
+    def _hold_back(self, place: int, count: int, difference: Sketch) -> None:
+        """The new rows, as far as the difference shows which they are."""
+        among, buckets = self._of_rows == place, self._cells.buckets
+        newness = (difference.counts[buckets] > 0).astype(np.intp)
+        for rows in self._cells.explaining(difference, among):
+            newness[rows] = 2
+        self._of_rows[self._draw.rows(among, count, newness)] = _OUT

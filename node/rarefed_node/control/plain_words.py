@@ -1,19 +1,28 @@
-"""A request as its approver should read it."""
+"""A request as its approver should read it. What leaves is the steps' own list of it."""
 
 from collections.abc import Iterator
 
+from rarefed_node.data.complaints import span
 from rarefed_node.views import AskedStudy
 from rarefed_shared import recipes
+from rarefed_shared.plan.plan import Plan
+from rarefed_shared.study import Study
 
 
 def summary(asked: AskedStudy) -> list[str]:
     study, sites = asked.study, asked.sites
-    aim = f'to predict "{study.target.column}" ({" or ".join(study.classes)})'
+    classes = " or ".join(
+        f"{name}: {', '.join(codes)}" for name, codes in study.target.classes.items()
+    )
+    aim = f'to predict "{study.target.column}" ({classes})'
     names = ", ".join(sites[:12]) + (f" and {len(sites) - 12} more" if len(sites) > 12 else "")
     scores = asked.goal == "score"
     lines = [
-        f"Scores a finished model, trained {aim}." if scores else f"Trains a model {aim}.",
+        f"Scores a finished model on all patients, trained {aim}."
+        if scores
+        else f"Trains a model {aim}.",
         f"Reads these columns: {', '.join(study.features)}.",
+        *_bounds(study),
         f"Sites that trained and signed it: {names}." if scores else f"Sites taking part: {names}.",
     ]
     if asked.not_enrolled:
@@ -23,17 +32,19 @@ def summary(asked: AskedStudy) -> list[str]:
             f"Their fingerprint is {asked.fingerprint}. Compare it with their operators, and not "
             "through the coordinator: if one sees another, a site is forged."
         )
-    if scores:
-        lines.append("Scores all of this site's patients.")
-        lines.append(
-            "Sends this site's row counts, calibration and figures, which the aggregator can read. "
-            "No row leaves, and no code arrives."
-        )
-    else:
+    if not scores:
         lines += _of_training(asked)
     if study.evaluation.subgroups:
         lines.append(f"Reports test figures by {', '.join(study.evaluation.subgroups)}.")
-    return lines
+    return [*lines, *_what_leaves(asked)]
+
+
+def _bounds(study: Study) -> Iterator[str]:
+    features = study.features.items()
+    if ranges := [f"{name} {span(one)}" for name, one in features if one.range]:
+        yield f"Counts a number as missing outside its range: {'; '.join(ranges)}."
+    if categories := [f"{name} ({', '.join(one.values)})" for name, one in features if one.values]:
+        yield f"Counts patients in these categories: {'; '.join(categories)}."
 
 
 def _of_training(asked: AskedStudy) -> Iterator[str]:
@@ -48,14 +59,24 @@ def _of_training(asked: AskedStudy) -> Iterator[str]:
         yield f"Trains on all patients, and tests by {study.folds}-fold cross-validation."
     else:
         yield f"Holds out {study.test_fraction:.0%} of the patients to test the model."
-    if asked.masked:
-        fewest = asked.fewest_contributors
-        yield f"Masked: the aggregator sees only sums over {fewest} sites or more."
-    else:
-        yield "NOT masked: the aggregator sees this site's own model updates."
-    yield (
-        "Sends column means and variances, model updates, counts by outcome and group of risk, and "
-        "this site's row counts, calibration and test figures. No row leaves, and no code arrives."
-    )
     if study.evaluation.leave_one_site_out:
         yield "Also trains one model without each site."
+
+
+def _what_leaves(asked: AskedStudy) -> Iterator[str]:
+    releases = Plan(study=asked.study, goal=asked.goal, roster=tuple(asked.sites)).may_release
+    readable = "; ".join(one.words for one in releases if one.can_be_read)
+    yield f"The coordinator can read, of this site alone: {readable}."
+    if summed := "; ".join(one.words for one in releases if not one.can_be_read):
+        fewest = asked.fewest_contributors
+        if not asked.masked:
+            yield f"NOT masked: it can also read, of this site alone: {summed}."
+        else:
+            yield f"Masked: it sees only sums over {fewest} sites or more of: {summed}."
+        if asked.masked and fewest == 2:
+            yield "In a sum over two sites, the other can work out this site's part."
+        yield (
+            "The model is learnt from your patients, and the coordinator keeps it. Someone who has "
+            "a patient's values may be able to tell from it that the patient took part."
+        )
+    yield "Counts under min_cell are withheld. No row is sent, and no code arrives."

@@ -1,19 +1,22 @@
 """The rows behind each run. From its first release a run stays on a snapshot of them."""
 
+import json
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 import structlog
 
-from rarefed_node.control import limits, overlap
-from rarefed_node.control.approvals import approved_id
+from rarefed_node.control import history, ledger, limits, overlap
+from rarefed_node.control.overlap import Changes
+from rarefed_node.control.sketch import Sketch
 from rarefed_node.control.store import Store
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
 from rarefed_node.verification.alarms import TamperingError
-from rarefed_shared.errors import ForbiddenError, RefusedError
+from rarefed_shared.errors import ForbiddenError
 from rarefed_shared.study import Study
 
 log = structlog.get_logger()
@@ -43,55 +46,84 @@ class Snapshots:
         else:
             cohort = Cohort.open(self._path(row["snapshot"]))
             trainer = Trainer(row["device"], row["engine"], row["threads"])
-        limits.refuse(limits.against_rows(file.policy, cohort))
-        trainer.stop = self._stop
-        return SiteData(name, study, cohort, trainer), row is not None
-
-    def pin(self, run_id: str, site: SiteData, min_cell: int) -> None:
-        """Called before anything about the rows is first sent."""
-        study, digest = site.study, site.study.digest()
-        sizes = [
-            site.cohort.count_patients(rows) for rows in (site.split.training, site.split.test)
-        ]
-        coverage = overlap.Coverage(
-            site.cohort.fingerprint, study.seed, study.test_fraction, *sizes
+        # Rows that were held back count, since the site has them.
+        limits.refuse(
+            limits.against_rows(file.policy, row["patients"] if row else cohort.count_patients())
         )
+        trainer.stop = self._stop
+        return self._salted(SiteData(name, study, cohort, trainer)), row is not None
+
+    def guarded(self, file: SiteFile, site: SiteData) -> tuple[SiteData, Changes]:
+        """The rows that a new run may use, given the earlier runs."""
+        self._catch_up(file)
         with self._store.transaction() as db:
             query = "SELECT allow_overlap FROM studies WHERE digest = ?"
-            (allowed,) = db.execute(query, (digest,)).fetchone()
-            earlier = db.execute(
-                "SELECT id, study, snapshot, json_extract(study, '$.seed') AS seed, "
-                "json_extract(study, '$.test_fraction') AS fraction, training_patients, "
-                "test_patients FROM runs JOIN studies USING (digest) "
-                "GROUP BY snapshot, seed, fraction"
-            ).fetchall()
-        # If exactly these rows have been released before, nothing new is exposed.
-        past = {overlap.Coverage(*row[2:]): row[:2] for row in earlier}
-        if min_cell > 1 and not allowed and coverage not in past:
-            for old, (old_run, old_study) in past.items():
-                if overlap.may_be_near(coverage, old, min_cell):
-                    old_rows = old.snapshot, Study.model_validate_json(old_study)
-                    self._compare(site, min_cell, old_run, *old_rows)
-        if not self._path(coverage.snapshot).exists():
-            site.cohort.save(self._path(coverage.snapshot))
-        with self._store.transaction() as db:
-            compute = (site.trainer.device, site.trainer.threads, site.trainer.engine)
-            row = (run_id, digest, coverage.snapshot, *sizes, *compute)
-            db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-            db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
+            if file.policy.min_cell <= 1 or db.execute(query, (site.study.digest(),)).fetchone()[0]:
+                return site, Changes()
+        cohort, changes = overlap.guarded(site.cohort, file, site.study, self._earlier)
+        return (
+            self._salted(SiteData(site.name, site.study, cohort, site.trainer))
+            if any(changes)
+            else site
+        ), changes
 
-    def _compare(
-        self, site: SiteData, min_cell: int, run_id: str, snapshot: str, old_study: Study
+    def _salted(self, site: SiteData) -> SiteData:
+        with self._store.transaction() as db:
+            if row := db.execute("SELECT value FROM settings WHERE name = 'salt'").fetchone():
+                site.salt = row["value"]
+        return site
+
+    def _earlier(self, subject: history.Subject) -> list[Sketch]:
+        with self._store.transaction() as db:
+            return history.earlier(db, subject)
+
+    def _catch_up(self, file: SiteFile) -> None:
+        """Enters the runs of format 1 in the history."""
+        query = (
+            "SELECT id, study, snapshot FROM runs JOIN studies USING (digest) WHERE NOT in_history"
+        )
+        with self._store.transaction() as db:
+            for run_id, study, snapshot in db.execute(query).fetchall():
+                if self._path(snapshot).exists():
+                    cohort = Cohort.open(self._path(snapshot))
+                    history.record(db, file, Study.model_validate_json(study), cohort)
+                db.execute("UPDATE runs SET in_history = 1 WHERE id = ?", (run_id,))
+
+    def pin(
+        self, file: SiteFile, run_id: str, site: SiteData, patients: int, changes: Changes
     ) -> None:
+        """Called before anything about the rows is first sent. `patients` are the source's."""
+        digest, snapshot, trainer = site.study.digest(), site.cohort.fingerprint, site.trainer
         if not self._path(snapshot).exists():
-            return
-        old = Cohort.open(self._path(snapshot))
-        if overlap.exposes(site.study, site.cohort, site.split, old_study, old, min_cell):
-            with self._store.transaction() as db:
-                request_id = approved_id(db, site.study.digest())
-            raise RefusedError(
-                "overlap",
-                f"its rows differ from those of run {run_id} by fewer than {min_cell} "
-                "patients, whom the two results together would expose. Its operator can allow it "
-                f"with `rarefed node approve {request_id} --allow-overlap`.",
+            site.cohort.save(self._path(snapshot))
+        with self._store.transaction() as db:
+            row = (
+                run_id,
+                digest,
+                snapshot,
+                patients,
+                trainer.device,
+                trainer.threads,
+                trainer.engine,
             )
+            db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, 1)", row)
+            db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
+            db.execute("INSERT OR IGNORE INTO settings VALUES ('salt', ?)", (site.salt,))
+            history.record(db, file, site.study, site.cohort)
+            if any(changes):
+                ledger.record(db, run_id, "held back", (), json.dumps(changes._asdict()))
+                log.warning(
+                    "a few changes are held back from this run", run=run_id, **changes._asdict()
+                )
+
+    def prune(self, file: SiteFile, deleted_runs: Iterable[str]) -> None:
+        """A run's row stays, so that its id cannot be opened on other rows."""
+        self._catch_up(file)
+        with self._store.transaction() as db:
+            db.executemany(
+                "UPDATE runs SET snapshot = '' WHERE id = ?", zip(deleted_runs, strict=True)
+            )
+            used = {snapshot for (snapshot,) in db.execute("SELECT snapshot FROM runs")}
+        for path in self._folder.glob("[!.]*.safetensors"):
+            if path.stem not in used:
+                path.unlink()

@@ -41,6 +41,15 @@ _MIGRATIONS = (
     """
     ALTER TABLE runs ADD COLUMN engine TEXT NOT NULL DEFAULT 'fused';
     UPDATE runs SET engine = 'torch' WHERE device != 'cpu';
+    ALTER TABLE runs RENAME COLUMN training_patients TO patients;
+    UPDATE runs SET patients = patients + test_patients;
+    ALTER TABLE runs DROP COLUMN test_patients;
+    ALTER TABLE runs ADD COLUMN in_history INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE history (
+        number INTEGER PRIMARY KEY, source_column TEXT NOT NULL, codes TEXT NOT NULL,
+        sketch BLOB NOT NULL, digest BLOB NOT NULL, UNIQUE (source_column, digest)
+    );
+    CREATE TABLE terms (entry INTEGER PRIMARY KEY REFERENCES ledger (id), content BLOB NOT NULL);
     CREATE TABLE requests (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
         digest TEXT NOT NULL REFERENCES studies (digest), first_seen TEXT NOT NULL,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +15,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rarefed_node.data import reading, sanity
+from rarefed_node.data.problems import Fault
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
-from rarefed_shared.arrays import Indices
+from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.model.inputs import Columns, Values
 from rarefed_shared.service.files import replacing
 from rarefed_shared.study import Study, value_key
@@ -68,13 +69,20 @@ def _patients(interpreted: Reading, column: str) -> Hashes:
     return np.frombuffer(digests, "<u8").take(places)
 
 
+def _with_patients(fault: Fault, interpreted: Reading, patients: Hashes) -> Fault:
+    records = interpreted.records[np.isin(interpreted.table.rows, fault.rows)]
+    return replace(fault, patients=len(np.unique(patients[records[records >= 0]])) or None)
+
+
 @dataclass(frozen=True)
 class Cohort:
     columns: Columns
     outcomes: Indices  # (rows,): each row's class
     patients: Hashes | None = None
     without_outcome: int = 0
-    out_of_range: dict[str, int] = field(default_factory=dict)
+    out_of_range: dict[str, int] = field(default_factory=dict)  # patients, by feature
+    # By feature, the values that its range made gaps, and NaN elsewhere. A snapshot has none.
+    strays: Columns = field(default_factory=dict)
 
     @classmethod
     def read(cls, site: SiteFile, study: Study) -> tuple[Self, Reading]:
@@ -83,16 +91,36 @@ class Cohort:
         patients = _patients(interpreted, site.patient_id) if site.patient_id else None
         if not interpreted.faults:
             interpreted.faults += sanity.faults(interpreted, site, study)
-        columns = dict(interpreted.columns)
+        if interpreted.faults and (patients is not None or site.one_row_per):
+            who = np.arange(interpreted.count, dtype=np.uint64) if patients is None else patients
+            interpreted.faults = [_with_patients(f, interpreted, who) for f in interpreted.faults]
+        columns, strays = dict(interpreted.columns), {}
+        for name, (rows, values) in interpreted.strays.items():
+            strays[name] = np.full(interpreted.count, np.nan, values.dtype)
+            strays[name][interpreted.records[rows]] = values
         outcomes = columns.pop(study.target.column)
         known = ~np.isnan(outcomes)
-        if not known.all():
-            columns = {name: values[known] for name, values in columns.items()}
-            patients = None if patients is None else patients[known]
-        without_outcome = len(known) - int(np.count_nonzero(known))
-        out_of_range = {name: len(rows) for name, (rows, _) in interpreted.strays.items()}
-        classes = outcomes[known].astype(np.intp)
-        return cls(columns, classes, patients, without_outcome, out_of_range), interpreted
+        classes, lacking = np.nan_to_num(outcomes).astype(np.intp), int(np.count_nonzero(~known))
+        cohort = cls(columns, classes, patients, lacking, strays=strays)
+        return (
+            cohort.only(known) if lacking else cohort.with_columns(columns, strays)
+        ), interpreted
+
+    def only(self, rows: Mask) -> Self:
+        columns, strays = (
+            {n: v[rows] for n, v in one.items()} for one in (self.columns, self.strays)
+        )
+        patients = None if self.patients is None else self.patients[rows]
+        return replace(self, outcomes=self.outcomes[rows], patients=patients).with_columns(
+            columns, strays
+        )
+
+    def with_columns(self, columns: Columns, strays: Columns) -> Self:
+        counts = {
+            name: self.count_patients(np.flatnonzero(~np.isnan(v))) for name, v in strays.items()
+        }
+        out_of_range = {name: count for name, count in counts.items() if count}
+        return replace(self, columns=columns, strays=strays, out_of_range=out_of_range)
 
     @classmethod
     def load(cls, site: SiteFile, study: Study, warn: Callable[[str], None] | None = None) -> Self:

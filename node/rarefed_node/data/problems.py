@@ -24,6 +24,11 @@ class Fault:
     rows: Sequence[int] = ()
     quoted: Sequence[str] = ()
     detail: str = ""
+    patients: int | None = None  # whom the rows are of, if not one each
+
+    def is_about_few(self, min_cell: int) -> bool:
+        """Even `what` would then show that some patient has an odd value there."""
+        return 0 < (self.patients or len(self.rows)) < min_cell
 
     def tell(self, audience: Audience) -> str:
         text = f'column "{self.column}": {self.what}' if self.column else self.what

@@ -22,6 +22,15 @@ class Split:
     folds: Indices  # of each training row
 
 
+def _test_patients(sizes: Indices, fraction: float) -> Indices:
+    """Of each stratum, rarest first. Each keeps a patient for training. The largest makes up a
+    total that follows from the number of patients alone, as that is published."""
+    held_out = np.clip((fraction * sizes + 0.5).astype(np.intp), 0, np.maximum(sizes - 1, 0))
+    short = int(fraction * sizes.sum() + 0.5) - held_out.sum()
+    held_out[sizes.argmax()] = np.clip(held_out[sizes.argmax()] + short, 0, sizes.max() - 1)
+    return held_out
+
+
 def split(cohort: Cohort, study: Study) -> Split:
     by_row, seed = outcomes.of(study).strata(cohort.outcomes), study.seed
     who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
@@ -38,9 +47,8 @@ def split(cohort: Cohort, study: Study) -> Split:
     count, fraction = study.folds or TRAINING_FOLDS, study.test_fraction or 0
     # If all sites dealt from one fold, those with a single event would all put it there.
     dealt = int(ranks.min() % count) if study.folds else 0
-    for stratum in np.flatnonzero(np.bincount(strata)):
+    for stratum, held_out in enumerate(_test_patients(np.bincount(strata), fraction).tolist()):
         members = np.flatnonzero(strata == stratum)
-        held_out = min(int(fraction * len(members) + 0.5), len(members) - 1)
         folds[members[held_out:]] = (dealt + np.arange(len(members) - held_out)) % count
         dealt += len(members) - held_out
     # Test patients are the first of their class, so training rows are ranked afresh: otherwise

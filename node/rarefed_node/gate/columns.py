@@ -9,12 +9,12 @@ from rarefed_node.data import outliers
 from rarefed_node.data.complaints import span
 from rarefed_node.gate import disclosure
 from rarefed_node.site_data import SiteData
-from rarefed_shared.arrays import Indices
+from rarefed_shared.arrays import Fixed, Indices
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.notices import SiteWarning, WarningCode
 from rarefed_shared.stats.moments import MAGNITUDE_BINS, Moments, magnitude_vote
 from rarefed_shared.steps.site import SAMPLE_ROWS
-from rarefed_shared.study import Feature
+from rarefed_shared.study import Feature, name_key, value_key
 from rarefed_shared.sums import Term
 
 _LEAK_AGREEMENT = 0.98
@@ -25,57 +25,59 @@ class _Column(NamedTuple):
     """What may leave of one feature."""
 
     moments: list[Moments]  # of each input
-    common: list[bool]  # whether enough patients have each level, or a number
+    fewest: Fixed  # patients that surely have each level, or a number, and then a gap
     gaps: tuple[int, int, int, bool]  # see GAP_TERMS
     is_empty: bool
-
-    @property
-    def varies(self) -> bool:
-        return bool(self.moments[0].variance) if len(self.common) == 1 else sum(self.common) > 1
+    varies: bool
 
 
-def _column(
-    site: SiteData, feature: Feature, rows: Indices, values: Values, min_cell: int
-) -> _Column:
+def _column(site: SiteData, name: str, rows: Indices, values: Values, min_cell: int) -> _Column:
+    feature = site.study.features[name]
     levels = len(feature.levels) or 1  # a number's values are one level. The gaps come after
     cells = (np.fmin(values, levels) if feature.levels else np.isnan(values)).astype(np.intp)
-    patients, counts, unit = (
+    patients, counts = (
         site.patients(rows, cells, levels + 1),
         np.bincount(cells, minlength=levels + 1),
-        0,
     )
+    fewest, unit, enough = patients.copy(), 0, patients[:levels] >= max(min_cell, 1)
     if disclosure.small(patients, min_cell):
-        counts, unit = disclosure.rounded(cells, levels + 1, site.keys[rows], min_cell), min_cell
-    enough, seen = patients[:levels] >= max(min_cell, 1), int(counts[:levels].sum())
+        names = ((name_key(name), value_key(one)) for one in (*(feature.levels or ["any"]), ""))
+        counts, unit = disclosure.rounded(counts, names, site.salt, min_cell), min_cell
+        fewest = np.where(patients >= min_cell, min_cell, counts > 0)
     gaps = (int(counts[-1]), int(counts.sum()), unit**2)
-    if not feature.levels:
-        moments = disclosure.number_moments(values, min_cell) if enough[0] else Moments()
-        return _Column(
-            [moments],
-            [bool(moments.rows)],
-            (*gaps, bool(patients[0]) and not moments.rows),
-            not enough[0],
-        )
-    shares = (counts[:levels] / max(seen, 1)).tolist()
-    by_level, is_empty = (
-        [Moments(seen, share, share * (1 - share)) for share in shares],
-        not enough.any(),
+    if feature.levels:
+        seen = int(counts[:levels].sum())
+        shares = (counts[feature.type == "boolean" : levels] / max(seen, 1)).tolist()
+        inputs = [Moments(seen, share, share * (1 - share)) for share in shares]
+        return _Column(inputs, fewest, (*gaps, False), not enough.any(), enough.sum() > 1)
+    moments = disclosure.number_moments(values, lambda mask: _patients(site, rows[mask]), min_cell)
+    fewest[0] *= bool(moments.rows)
+    is_left_out = bool(patients[0]) and not moments.rows
+    return _Column([moments], fewest, (*gaps, is_left_out), not enough[0], bool(moments.variance))
+
+
+def _tamed(feature: Feature, values: Values, min_cell: int) -> Values:
+    """A wild value would stand out of a sum, also where the study's range allows it."""
+    return outliers.tamed(
+        feature.model_copy(update={"range": None}) if min_cell > 1 else feature, values
     )
-    inputs = by_level[1:] if feature.type == "boolean" else by_level
-    return _Column(inputs, enough.tolist(), (*gaps, False), is_empty)
+
+
+def _patients(site: SiteData, rows: Indices) -> int:
+    return int(site.patients(rows, np.zeros(len(rows), np.intp), 1)[0])
 
 
 def moment_terms(site: SiteData, rows: Indices, min_cell: int) -> dict[str, Term]:
     columns, votes, negative = [], [], []
     for name, feature in site.study.features.items():
-        values = outliers.tamed(feature, site.columns[name][rows])
-        columns.append(_column(site, feature, rows, values, min_cell))
+        values = _tamed(feature, site.columns[name][rows], min_cell)
+        columns.append(_column(site, name, rows, values, min_cell))
         if feature.type == "number":
             votes.append(magnitude_vote(columns[-1].moments[0]))
-            negative.append(np.count_nonzero(values < 0) >= max(min_cell, 1))
+            negative.append(_patients(site, rows[values < 0]) >= max(min_cell, 1))
     return {
         "moments": Term(np.array([one.encode() for column in columns for one in column.moments])),
-        "common": Term(np.concatenate([column.common for column in columns])),
+        "common": Term(np.concatenate([column.fewest for column in columns])),
         "gaps": Term(np.array([column.gaps for column in columns])),
         "magnitudes": Term(np.array(votes, np.int64).reshape(-1, MAGNITUDE_BINS)),
         "negative": Term(np.array(negative, bool)),
@@ -93,14 +95,14 @@ def warnings(
         return SiteWarning(code=code, message=f'"{name}" {words}', column=name)
 
     for name, feature in site.study.features.items():
-        values = outliers.tamed(feature, site.columns[name][sample])
+        values = _tamed(feature, site.columns[name][sample], min_cell)
         if site.cohort.out_of_range.get(name, 0) >= max(min_cell, 1):
             words = f"has values outside {span(feature)}, which count as missing."
             yield about(name, "out-of-range", words)
-        column = _column(site, feature, sample, values, min_cell)
+        column = _column(site, name, sample, values, min_cell)
         if not column.varies:
             if len(sample) < len(rows):  # a sample may miss a rare value
-                column = _column(site, feature, rows, site.columns[name][rows], min_cell)
+                column = _column(site, name, rows, site.columns[name][rows], min_cell)
             if column.is_empty:
                 yield about(name, "empty-column", f"is empty{nearly}.")
             elif feature.levels and not column.varies:

@@ -1,13 +1,17 @@
 """Making counts and sums safe to leave a site. A cell of 1 to `min_cell` − 1 patients is small."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarefed_node.data.cohort import Hashes, mix
-from rarefed_shared.arrays import Fixed, Indices
+from rarefed_shared.arrays import Fixed, Indices, Mask
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.notices import Absence
 from rarefed_shared.stats.moments import Moments
+from rarefed_shared.steps.context import seed_of
+
+_SAMPLE = 1001  # its median is the value that nearly all rows have, if there is one
 
 
 def small(counts: ArrayLike, min_cell: int) -> bool:
@@ -20,27 +24,25 @@ def withheld(min_cell: int) -> Absence:
     return Absence(code="withheld", message=message)
 
 
-def rounded(cells: Indices, size: int, keys: Hashes, min_cell: int) -> Fixed:
-    """(size,): the rows in each cell, at a multiple of `min_cell` above or below, without bias.
+def rounded(counts: Indices, names: Iterable[object], salt: str, min_cell: int) -> Fixed:
+    """Each count at the multiple of `min_cell` above or below it, without bias.
 
-    The draw comes from the `keys` of the cell's own rows, so asking again gives the same answer.
+    A count of one name is always rounded the same way, so asking again gives nothing to average.
     """
-    sums = np.zeros(size, np.uint64)
-    np.add.at(sums, cells, keys)
-    draws = (mix(sums) % np.uint64(min_cell)).astype(np.int64)
-    return (np.bincount(cells, minlength=size) + draws) // min_cell * min_cell
+    draws = [seed_of(salt, *cell) % min_cell for cell in zip(names, counts.tolist(), strict=True)]
+    return np.asarray((counts + draws) // min_cell * min_cell, np.int64)
 
 
-def number_moments(values: Values, min_cell: int) -> Moments:
-    """Of no rows, if the values are few, or if all but a few are the same: their sum would then be
-    those few patients' own. With a few gaps, the site's mean is weighted by all of its rows."""
-    gaps = np.isnan(values)
-    seen = (values[~gaps] if gaps.any() else values).astype(np.float64)
-    if len(seen) < max(min_cell, 1):
+def number_moments(values: Values, patients: Callable[[Mask], int], min_cell: int) -> Moments:
+    """Of no rows, if few `patients` have a value, or if all but a few have the same: the sum would
+    then be those few patients' own. With a few gaps, the site's mean is weighted by all rows."""
+    known = ~np.isnan(values)
+    if patients(known) < max(min_cell, 1):
         return Moments()
-    usual = float(np.sort(seen[: 2 * min_cell + 1])[min(len(seen), 2 * min_cell + 1) // 2])
-    unusual = np.count_nonzero(seen != usual)
-    if 0 < unusual < min_cell <= len(seen) - unusual:
+    seen = values[known].astype(np.float64)
+    usual = float(np.sort(seen[:_SAMPLE])[min(len(seen), _SAMPLE) // 2])
+    unusual = patients(known & (values != usual))
+    if 0 < unusual < min_cell <= patients(values == usual):
         return Moments()
-    rows = len(values) if len(values) - len(seen) < min_cell else len(seen)
+    rows = len(values) if patients(~known) < min_cell else len(seen)
     return Moments(rows, float(seen.mean()), float(seen.var())) if unusual else Moments(rows, usual)

@@ -64,8 +64,10 @@ class Gate:
         own = None
         for name, result in work.results.items():
             release, passed = releases[name], self._pass(result, plan, secret)
-            if passed.summed.keys() - release.summed.keys() or not (
-                release.readable or passed.readable is None
+            if (
+                release not in brief.step.may_release
+                or passed.summed.keys() - release.summed.keys()
+                or not (release.readable or passed.readable is None)
             ):
                 raise AssertionError(f"the release {name} does not declare all of its result")
             for part, term in passed.summed.items():
@@ -121,7 +123,9 @@ class Gate:
         """The counts of rows, which go with every answer."""
         site, names = self.site, self.site.outcome.strata_names
         counts = np.bincount(site.outcome.strata(site.y), minlength=len(names)).tolist()
-        is_small = disclosure.small(site.strata_counts(np.arange(len(site.y))), self.min_cell)
+        # The split is stratified, so the counts of the whole would give those of either side.
+        sides = [site.strata_counts(site.rows(side)) for side in (TRAINING, TEST)]
+        is_small = disclosure.small(sides, self.min_cell)
         lacking = site.cohort.without_outcome
         return Flow(
             rows=len(site.y),

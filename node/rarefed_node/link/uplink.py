@@ -151,10 +151,12 @@ class Uplink:
                             self.connected = True
                             self._note(f"connected to {self._address}")
                             self._tasks.keep_only(set(head.welcome.run_ids))
+                            self._tasks.prune(head.welcome.deleted_run_ids)
                         case "task":
                             self._tasks.take(head.task, tensors, outbox)
                         case "withdrawal":
                             self._tasks.withdraw(head.withdrawal.run_id)
+                            self._tasks.prune([head.withdrawal.run_id] * head.withdrawal.deleted)
                     del head, tensors
         except asyncio.CancelledError:
             # gRPC also reports a call that it cancelled itself in this way.

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from rarefed_node.training import blas
 from rarefed_shared.arrays import Floats
 from rarefed_shared.model.network import Network
-from rarefed_shared.training import Settings
+from rarefed_shared.training import ADAM_EPSILON, SMALLEST_GRADIENT, Settings
 
 F = TypeVar("F", bound=Callable[..., object])
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # torch's defaults
+_BETA1, _BETA2 = 0.9, 0.999  # torch's defaults
 
 # Dead units decay their moments and weights toward zero, and denormals are a hundredfold slower.
 _TINY = np.float32(1e-18)
@@ -35,8 +35,9 @@ def _adam(
     w: Floats, g: Floats, m: Floats, v: Floats, keep: np.float32, rate: np.float32, eps: np.float32
 ) -> None:
     for i in range(len(w)):
-        first = np.float32(_BETA1) * m[i] + np.float32(1 - _BETA1) * g[i]
-        second = np.float32(_BETA2) * v[i] + np.float32(1 - _BETA2) * g[i] * g[i]
+        slope = _ZERO if abs(g[i]) <= np.float32(SMALLEST_GRADIENT) else g[i]
+        first = np.float32(_BETA1) * m[i] + np.float32(1 - _BETA1) * slope
+        second = np.float32(_BETA2) * v[i] + np.float32(1 - _BETA2) * slope * slope
         m[i] = first = _ZERO if abs(first) < _TINY else first
         v[i] = second = _TINY_SQUARE if second < _TINY_SQUARE else second
         weight = keep * w[i] - rate * first / (np.sqrt(second) + eps)
@@ -145,7 +146,7 @@ def _steps(
                 g[i] += np.float32(mu) * (w[i] - anchor[i])
         root = np.sqrt(1 - _BETA2 ** (done + step + 1))
         rate = np.float32(learning_rate * root / (1 - _BETA1 ** (done + step + 1)))
-        eps, keep = np.float32(_EPSILON * root), np.float32(1 - learning_rate * decay)
+        eps, keep = np.float32(ADAM_EPSILON * root), np.float32(1 - learning_rate * decay)
         _adam(w[:decayed], g[:decayed], m[:decayed], v[:decayed], keep, rate, eps)
         _adam(w[decayed:], g[decayed:], m[decayed:], v[decayed:], np.float32(1), rate, eps)
         if shrink:

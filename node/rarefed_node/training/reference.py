@@ -6,7 +6,7 @@ from torch import nn
 
 from rarefed_shared.arrays import Floats
 from rarefed_shared.model.network import Network
-from rarefed_shared.training import Settings
+from rarefed_shared.training import ADAM_EPSILON, SMALLEST_GRADIENT, Settings
 
 
 def module(network: Network, weights: Floats) -> nn.Sequential:
@@ -37,6 +37,7 @@ class TorchEngine:
             groups,
             lr=settings.learning_rate,
             weight_decay=settings.weight_decay,
+            eps=ADAM_EPSILON,
             fused=True,
         )
         self._shrink = settings.shrink(network.widths[1])
@@ -60,6 +61,9 @@ class TorchEngine:
                 loss = loss + self._mu / 2 * (parameter - anchor).square().sum()
             self._optimizer.zero_grad()
             loss.backward()
+            for weights in self._module.parameters():
+                assert weights.grad is not None
+                weights.grad = torch.nn.functional.hardshrink(weights.grad, SMALLEST_GRADIENT)
             self._optimizer.step()
             if self._shrink:
                 with torch.no_grad():  # the group lasso's proximal step

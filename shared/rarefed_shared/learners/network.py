@@ -9,6 +9,7 @@ from rarefed_shared.learners import rounds
 from rarefed_shared.learners.search import Searching, folds_by_model
 from rarefed_shared.plan.stage import Figures, Move, Sizes, Stage
 from rarefed_shared.steps.context import FINAL, Context, Fitted, model_without
+from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.train import Job, Train, network_for
 from rarefed_shared.sums import Total
 
@@ -40,6 +41,7 @@ class _Fitting:
 
     learner: NetworkLearner
     name: str = "fitting"
+    steps: tuple[type[Step], ...] = (Train,)
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         if context.findings.round:

@@ -13,6 +13,7 @@ from rarefed_shared.notices import Notice
 from rarefed_shared.plan.stage import Figures, Move
 from rarefed_shared.results import Trial
 from rarefed_shared.steps.context import FINAL, Context, Fitted, Search, Standing, model_for_fold
+from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.train import Job, Train, network_for
 from rarefed_shared.steps.validate import Contender, Validate, candidate_model
 from rarefed_shared.sums import Total
@@ -60,6 +61,7 @@ def _entries(standing: Standing, checkpoint: int) -> Iterator[tuple[int, int]]:
 
 class Searching:
     name = "searching"
+    steps: tuple[type[Step], ...] = (Train, Validate)
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         if search := context.findings.search:
@@ -113,7 +115,8 @@ class Searching:
         self, context: Context, search: Search, step: Validate, tensors: Tensors, total: Total
     ) -> Move:
         entries = ((one.candidate, one.rounds) for one in step.contenders)
-        losses = dict(zip(entries, total.reals("losses"), strict=True))
+        places = {entry: place for place, entry in enumerate(entries)}
+        parts = total.reals("losses"), total.reals("memory")
         standings, trials = dict(search.standings), context.findings.trials
         for model, standing in search.standings.items():
             panels = list(_panels(context, model))
@@ -121,7 +124,11 @@ class Searching:
                 continue
             judged = [
                 selection.trial(
-                    n, search.candidates[n], length, rows, reduce(np.add, losses[n, length][panels])
+                    n,
+                    search.candidates[n],
+                    length,
+                    rows,
+                    *(reduce(np.add, part[places[n, length], panels]) for part in parts),
                 )
                 for n, length in _entries(standing, step.round)
             ]

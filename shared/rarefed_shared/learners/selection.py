@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles
+from rarefed_shared.arrays import Doubles, Mask
 from rarefed_shared.results import Trial
 from rarefed_shared.steps.context import Standing
 from rarefed_shared.training import Settings
@@ -19,8 +19,22 @@ SLOPES = np.sqrt(np.ldexp(1.0, np.arange(-6, 7)))  # half-octaves from 1/8 to 8
 # A candidate stays in the running if this many times its latest gain would make it the best.
 _HOPE = 4
 
+# A model that scores its own patients higher shows who they were. Beyond this many standard
+# deviations, each further one is charged as this much loss.
+_HARMLESS_MEMORY, _MEMORY_CHARGE = 0.45, 0.3
 
-def trial(candidate: int, settings: Settings, rounds: int, rows: int, summed: Doubles) -> Trial:
+
+def remembered(unseen: Doubles, seen: Doubles, is_rare: Mask, rarest: int) -> float:
+    """How much higher the rows of the rarest stratum score for having been trained on, summed, in
+    standard deviations of all rows' scores. Both are raw outputs for the same rows."""
+    without, with_them = (one[rarest] - one.mean(axis=0) for one in (unseen, seen))
+    gains, spread = with_them - without, float(without.std())
+    return float((gains - gains.mean())[is_rare].sum()) / spread if spread > 1e-3 else 0.0
+
+
+def trial(
+    candidate: int, settings: Settings, rounds: int, rows: int, summed: Doubles, memory: float
+) -> Trial:
     """The best point of a loss curve over SLOPES, by the parabola through its three lowest."""
     losses = summed / rows
     best = int(losses.argmin())
@@ -41,12 +55,14 @@ def trial(candidate: int, settings: Settings, rounds: int, rows: int, summed: Do
         loss=float(loss),
         slope=float(slope),
         rows=rows,
+        memory=float(memory) / rows,
     )
 
 
 def _charged(one: Trial) -> float:
-    """Its loss, with hidden layers charged for the luck that more tries bring."""
-    return one.loss + len(one.hidden) / (one.rows or 1)
+    """Its loss, with hidden layers charged for the luck that more tries bring, and for memory."""
+    excess = max((one.memory or 0) - _HARMLESS_MEMORY, 0)
+    return one.loss + len(one.hidden) / (one.rows or 1) + _MEMORY_CHARGE * excess
 
 
 def standing(before: Standing, judged: Sequence[Trial]) -> Standing:

@@ -21,6 +21,9 @@ from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Revie
 from rarefed_shared.steps import census
 from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import FINAL, Context, Findings
+from rarefed_shared.steps.evaluate import Evaluate
+from rarefed_shared.steps.releases import FLOW, Release
+from rarefed_shared.steps.step import Step
 from rarefed_shared.sums import Total
 from rarefed_shared.wire import masks
 
@@ -50,6 +53,18 @@ class Plan(Context):
                 return (*learning, Calibrating())
             case _:
                 assert_never(self.goal)
+
+    @property
+    def may_release(self) -> list[Release]:
+        """All that its steps can have a site send. A new site adds to no sum."""
+        if self.goal == "score":
+            return [FLOW, *(one for one in Evaluate.may_release if one.readable)]
+        steps: list[type[Step]] = [
+            *(step for stage in self.stages for step in stage.steps),
+            Count,
+            Probe,
+        ]
+        return [FLOW, *dict.fromkeys(one for step in steps for one in step.may_release)]
 
     @property
     def rounds(self) -> int:
@@ -160,10 +175,11 @@ def carry_out(plan: Plan, answer: Callable[[Plan, Tensors], Total]) -> Progress:
 
 def alone(federated: Context, site: str, training_rows: int) -> Plan:
     """The plan for a site's own model, under the federation's scaling."""
+    found = federated.findings
     return Plan(
         study=federated.tested_study,
         goal="alone",
         roster=(site,),
         added_rounds=federated.added_rounds,
-        findings=Findings(training_rows=training_rows, scaling=federated.findings.scaling),
+        findings=Findings(training_rows=training_rows, scaling=found.scaling, rare=found.rare),
     )

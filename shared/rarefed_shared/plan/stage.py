@@ -15,6 +15,7 @@ from rarefed_shared.steps.context import Context
 from rarefed_shared.steps.evaluate import Evaluate
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.review import Review
+from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.survey import Survey
 from rarefed_shared.steps.train import Train
 from rarefed_shared.steps.validate import Validate
@@ -56,6 +57,7 @@ class Stage(Protocol):
     """Its whole state is its open step, the context and the tensors. It has no clock or dice."""
 
     name: str
+    steps: tuple[type[Step], ...]  # the kinds that it may ask for
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         """Also called after a census, and must then go on from what the findings say."""

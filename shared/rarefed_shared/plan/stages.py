@@ -21,6 +21,7 @@ from rarefed_shared.steps.context import FINAL, Context, Fitted, Preview
 from rarefed_shared.steps.evaluate import Evaluate
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.review import Review
+from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.survey import Survey, line_parts
 from rarefed_shared.sums import Total
 from rarefed_shared.training import Settings
@@ -50,6 +51,7 @@ def require_patients(empty: Sequence[str]) -> None:
 
 class Profiling:
     name = "profiling"
+    steps: tuple[type[Step], ...] = (Profile,)
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         return Move(Profile())
@@ -62,11 +64,13 @@ class Profiling:
         numbers = [name for name, feature in features.items() if feature.type == "number"]
         usual = zip(numbers, map(moments.usual_magnitude, total.counts("magnitudes")), strict=True)
         baseline = moments.baseline_table(features, summed, total.counts("gaps"))
-        scaling, common = None, moments.common_inputs(features, total.counts("common"))
+        census = Count().census(context, total)
+        common, gaps = moments.Common.of(features, total.counts("common"), census.min_cell)
+        scaling = None
         if Settings(**recipes.stated(context.study)).scaling == "federation-zscore":
             signs = zip(numbers, total.counts("negative"), strict=True)
             positive = {name for name, sites in signs if not sites}
-            missing = {line.feature: line.missing for line in baseline}
+            missing = {line.feature: line.missing * (line.feature in gaps) for line in baseline}
             scaling = moments.z_scores(features, summed, common, missing, positive)
         inputs = zip(unscaled(features), summed, common, strict=True)
         varied = {one.feature for one, m, is_common in inputs if m.variance and is_common}
@@ -83,13 +87,15 @@ class Profiling:
             "training_rows": rows,
             "scaling": scaling,
             "magnitudes": {name: size for name, size in usual if size},
-            "census": Count().census(context, total),
+            "census": census,
+            "rare": () if scaling else tuple(n for n, one in enumerate(common) if not one),
         }
         return Move(None, findings, figures=Figures(baseline=baseline, warnings=warnings))
 
 
 class Reviewing:
     name = "reviewing"
+    steps: tuple[type[Step], ...] = (Review,)
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         return Move(Review())
@@ -103,6 +109,7 @@ class Calibrating:
     validation's. A model that no site may help to calibrate is left without."""
 
     name = "calibrating"
+    steps: tuple[type[Step], ...] = (Calibrate,)
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         models = context.findings.models
@@ -150,6 +157,7 @@ class Evaluating:
     """Surveys bring the pooled calibration lines near their fit. The last step ends them."""
 
     name = "evaluating"
+    steps: tuple[type[Step], ...] = (Survey, Evaluate)
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         preview = context.findings.preview

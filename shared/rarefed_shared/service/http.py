@@ -59,6 +59,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 ZIP: dict[int | str, dict[str, Any]] = {
     200: {"content": {"application/zip": {}}, "description": "The model's folder, zipped."}
 }
+BYTES: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
 
 # For a route that parses the study itself, because it may be YAML.
 _STUDY = {"schema": {"$ref": "#/components/schemas/Study"}}

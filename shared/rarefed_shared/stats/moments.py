@@ -80,15 +80,23 @@ def _compressed(feature: str, mean: float, variance: float) -> Input:
     return Input(feature=feature, log_unit=unit, fill=centre, offset=centre, spread=0.8 * sigma)
 
 
-def common_inputs(features: Mapping[str, Feature], sites: Fixed) -> list[bool]:
-    """Whether each input tells enough patients from enough others. `sites` are those that have
-    enough patients at each level of each feature, or with a number."""
-    common, places = [], iter(sites.tolist())
-    for feature in features.values():
-        levels = [bool(next(places)) for _ in range(len(feature.levels) or 1)]
-        usable = [one and (sum(levels) > 1 or not feature.levels) for one in levels]
-        common += usable[1:] if feature.type == "boolean" else usable
-    return common
+class Common(NamedTuple):
+    """What enough patients have for a model to be trained on it."""
+
+    inputs: list[bool]
+    gaps: set[str]
+
+    @classmethod
+    def of(cls, features: Mapping[str, Feature], patients: Fixed, min_cell: int) -> Self:
+        """`patients` are the fewest that the federation has at each level of each feature, or with
+        a number, and then with a gap in it."""
+        inputs, gaps, enough = [], set(), iter((patients >= min_cell).tolist())
+        for name, feature in features.items():
+            levels = [next(enough) for _ in range(len(feature.levels) or 1)]
+            usable = [one and (sum(levels) > 1 or not feature.levels) for one in levels]
+            inputs += usable[1:] if feature.type == "boolean" else usable
+            gaps |= {name} if next(enough) else set()
+        return cls(inputs, gaps)
 
 
 def z_scores(

@@ -9,11 +9,13 @@ from rarefed_shared.arrays import Doubles, Indices, Tensors
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import Activity
 from rarefed_shared.steps import groups
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import FINAL, Attempt, Context
 from rarefed_shared.steps.exact import Exact, Shares
-from rarefed_shared.steps.progress import PROGRESS, progress
+from rarefed_shared.steps.progress import progress
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work, check_rows
+from rarefed_shared.steps.step import Cost, Masking, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
 
 # Of a huge site, samples that stand for all of its rows.
@@ -27,7 +29,7 @@ def calibration_rows(
 
     def score() -> tuple[Indices, Doubles]:
         rows = site.rows(which)[: _OTHER_ROWS if which.folds else _FINAL_ROWS]
-        inputs = site.inputs(context.findings.scaling).matrix
+        inputs = site.inputs(context.findings).matrix
         return site.y[rows], context.findings.models[model].predictor.raw(
             tensors[model], inputs, rows
         )
@@ -36,6 +38,11 @@ def calibration_rows(
 
 
 class Calibrate(Step):
+    may_release = (
+        leaves.RESIDUALS,
+        leaves.PROGRESS,
+    )
+
     kind: Literal["calibrate"] = "calibrate"
     calibrations: dict[str, Calibration]  # by model, for those that have yet to settle
     iteration: int = 1
@@ -54,9 +61,8 @@ class Calibrate(Step):
             parts[f"gradient {model}"] = Part((outputs,), True, True)
             parts[f"curvature {model}"] = Part((outputs, outputs), True, True)
             parts[f"spreads {model}"] = Part((reported, 3), True, True)
-        words = "observed less expected outcomes, their variance, and the spread of risk"
-        return {"residuals": Release(words, parts)} | (
-            {"progress": PROGRESS} if self.iteration == 1 else {}
+        return {"residuals": leaves.RESIDUALS.of(parts)} | (
+            {"progress": leaves.PROGRESS} if self.iteration == 1 else {}
         )
 
     def cost(self, context: Context, rows: int) -> Cost:

@@ -8,10 +8,12 @@ from rarefed_shared.arrays import Fixed, Tensors
 from rarefed_shared.coverage import Census, Cover
 from rarefed_shared.notices import Activity
 from rarefed_shared.steps import groups
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import OwnMinCell, PoolCounts, Shares, Standings
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
+from rarefed_shared.steps.step import Cost, Masking, Step, Work
 from rarefed_shared.sums import Part, Term, Total, Vector
 
 PRIME = 2**31 - 1
@@ -48,16 +50,20 @@ class _CensusStep(Step):
 class Count(_CensusStep):
     """Each site says which of its tables it may publish, as its report will show anyway."""
 
+    may_release = (
+        leaves.STANDINGS,
+        leaves.MIN_CELL,
+    )
+
     kind: Literal["count"] = "count"
 
     def releases(self, context: Context) -> dict[str, Release]:
         sites, tables = len(context.roster), len(groups.class_tables(context))
         return {
-            "standings": Release(
-                "whether the site has a small count, by class or subgroup",
+            "standings": leaves.STANDINGS.of(
                 {"standings": Part((tables, sites))},
             ),
-            "min_cell": Release("the site's min_cell", {"min_cells": Part((sites,))}),
+            "min_cell": leaves.MIN_CELL.of({"min_cells": Part((sites,))}),
         }
 
     def masking(self) -> Masking:
@@ -90,6 +96,11 @@ class Probe(_CensusStep):
     a secret r. So a zero says that the count is small (Damgård, Geisler and Krøigaard, 2007).
     """
 
+    may_release = (
+        leaves.POOL_SIZES,
+        leaves.POOL_RANKED,
+    )
+
     kind: Literal["probe"] = "probe"
 
     def _tables(self, context: Context) -> list[groups.Table]:
@@ -101,8 +112,8 @@ class Probe(_CensusStep):
         sizes = {t.name: Part(((t.levels(context) + bool(t.feature)) * probes,)) for t in tables}
         ranked = {f"ranked {t.name}": Part((t.levels(context),)) for t in tables}
         return {
-            "sizes": Release("whether the sites with small counts have enough together", sizes),
-            "ranked": Release("how many of those sites have more than one class", ranked),
+            "sizes": leaves.POOL_SIZES.of(sizes),
+            "ranked": leaves.POOL_RANKED.of(ranked),
         }
 
     def masking(self) -> Masking:

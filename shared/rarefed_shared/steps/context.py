@@ -65,6 +65,7 @@ class Findings(Document):
 
     training_rows: int = 0
     scaling: Scaling | None = Field(None, description="None where each site scales for itself.")
+    rare: tuple[int, ...] = Field((), description="Inputs that a site's own scaling switches off.")
     magnitudes: dict[str, float] = Field({}, description="The median over sites, by feature.")
     census: Census | None = None
     search: Search | None = None

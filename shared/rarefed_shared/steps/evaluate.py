@@ -11,12 +11,14 @@ from rarefed_shared.outcomes.class_risks import Aspect
 from rarefed_shared.stats import curves
 from rarefed_shared.stats.ranking import GAIN_TERMS
 from rarefed_shared.steps import groups
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Exact, Figure, Shares, TestRisks
 from rarefed_shared.steps.groups import GroupKey
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.scoring import Piece, Scores, own_calibration, scores
 from rarefed_shared.steps.site import EVERY_ROW, TRAINING, SiteRows, affordable_rows
-from rarefed_shared.steps.step import Release, Work
+from rarefed_shared.steps.step import Work
 from rarefed_shared.steps.survey import ScoringStep, line_shares, lines_release
 from rarefed_shared.sums import Part, Term, fine
 
@@ -46,16 +48,24 @@ def curve_edges(context: Context) -> dict[int, list[float]]:
 class Evaluate(ScoringStep):
     """At a site that did not train the model, nothing is added up."""
 
+    may_release = (
+        leaves.CALIBRATION,
+        leaves.PERFORMANCE,
+        leaves.CONSTANT,
+        leaves.POOLED,
+        leaves.LINES,
+        leaves.IMPORTANCE,
+    )
+
     kind: Literal["evaluate"] = "evaluate"
 
     def releases(self, context: Context) -> dict[str, Release]:
         releases = {
-            "test": Release("the site's test figures and curves", readable="performance"),
-            "constant": Release("whether the model is constant", readable="constant"),
+            "test": leaves.PERFORMANCE,
+            "constant": leaves.CONSTANT,
         }
         if context.settings.calibrate:
-            own = Release("the site's intercepts and thresholds", readable="calibration")
-            releases["calibration"] = own
+            releases["calibration"] = leaves.CALIBRATION
         if context.goal != "train":
             return releases
         parts = {
@@ -70,11 +80,10 @@ class Evaluate(ScoringStep):
             "rows": Part((1,)),
             "importance": Part((len(context.study.features),), True, True),
         }
-        words = "counts by class, label and group of risk; sums of risks and errors; the AUROC"
         return releases | {
-            "pooled": Release(words, parts),
+            "pooled": leaves.POOLED.of(parts),
             "lines": lines_release(context),
-            "importance": Release("the test loss with each feature shuffled", shuffled),
+            "importance": leaves.IMPORTANCE.of(shuffled),
         }
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
@@ -94,7 +103,7 @@ class Evaluate(ScoringStep):
             results["pooled"] = _figure_shares(context, scored)
             results["lines"] = line_shares(context, scored)
             results["importance"] = _importance_shares(context, site, tensors, scored.pieces)
-        own_scaling = None if context.findings.scaling else site.inputs(None).scaling
+        own_scaling = None if context.findings.scaling else site.inputs(context.findings).scaling
         return Work(results, Fit(scaling=own_scaling, calibration=calibration))
 
 
@@ -119,7 +128,7 @@ def _figure_shares(context: Context, scored: Scores) -> Shares:
 def _is_constant(context: Context, site: SiteRows, tensors: Tensors) -> bool:
     training, predictor = site.rows(TRAINING), context.predictor
     rows = training[: affordable_rows(_CONSTANCY_WORK, predictor.size)]
-    raw = predictor.raw(tensors[FINAL], site.inputs(context.findings.scaling).matrix, rows)
+    raw = predictor.raw(tensors[FINAL], site.inputs(context.findings).matrix, rows)
     low, high = np.quantile(raw - raw[0], [0.005, 0.995], axis=1)
     return len(training) > 1 and bool((high - low).max() < 1e-4)
 
@@ -145,7 +154,7 @@ def _rises(
 ) -> Doubles:
     """(features,): the rise in loss when each is shuffled among the piece's patients."""
     inputs, predictor = (
-        site.inputs(context.findings.scaling),
+        site.inputs(context.findings),
         context.findings.models[piece.model].predictor,
     )
     matrix, y = inputs.matrix[piece.rows], site.y[piece.rows]

@@ -1,4 +1,7 @@
-"""The first step: the moments of the training rows. The first count of the census rides on it."""
+"""The first step: the moments of the columns. The first count of the census rides on it.
+
+They are of all rows, since those of two splits would differ by a few patients.
+"""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -8,16 +11,24 @@ import numpy as np
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.notices import Activity
 from rarefed_shared.stats.moments import GAP_TERMS, MAGNITUDE_BINS
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.census import Count
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnMoments, Terms
-from rarefed_shared.steps.site import TRAINING, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work, check_rows
+from rarefed_shared.steps.releases import Release
+from rarefed_shared.steps.site import EVERY_ROW, TRAINING, SiteRows
+from rarefed_shared.steps.step import Cost, Masking, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
 from rarefed_shared.wire.fixed_point import LIMBS
 
 
 class Profile(Step):
+    may_release = (
+        leaves.STRATA,
+        leaves.MOMENTS,
+        *Count.may_release,
+    )
+
     kind: Literal["profile"] = "profile"
 
     def activity(self) -> tuple[Activity, str]:
@@ -33,15 +44,14 @@ class Profile(Step):
             "moments": Part((study.inputs, 3, LIMBS), signed=True),
             "magnitudes": Part((numbers, MAGNITUDE_BINS)),
             "negative": Part((numbers,)),
-            "common": Part((sum(len(one.levels) or 1 for one in study.features.values()),)),
+            "common": Part((sum((len(one.levels) or 1) + 1 for one in study.features.values()),)),
             "gaps": Part((len(study.features), GAP_TERMS)),
         }
         return {
-            "rows": Release(
-                "which classes have any patient",
+            "rows": leaves.STRATA.of(
                 {"rows": Part((1,)), "has_stratum": Part((strata,))},
             ),
-            "moments": Release("each column's count, mean, variance, magnitude and sign", moments),
+            "moments": leaves.MOMENTS.of(moments),
             **Count().releases(context),
         }
 
@@ -58,7 +68,9 @@ class Profile(Step):
             "has_stratum": Term(site.strata_counts(rows) > 0),
         }
         census = Count().work(context, attempt, site, tensors).results
-        return Work({"rows": Terms(counts), "moments": ColumnMoments(rows), **census})
+        return Work(
+            {"rows": Terms(counts), "moments": ColumnMoments(site.rows(EVERY_ROW)), **census}
+        )
 
     def check(
         self,

@@ -5,9 +5,6 @@ from rarefed_shared.steps.context import FINAL, Context
 from rarefed_shared.steps.exact import TrainingRisks
 from rarefed_shared.steps.groups import ScoredRows
 from rarefed_shared.steps.site import TRAINING, SiteRows, affordable_rows
-from rarefed_shared.steps.step import Release
-
-PROGRESS = Release("each round's metrics on training rows", readable="training")
 
 _WORK = 5e8  # multiply-adds
 
@@ -16,6 +13,6 @@ def progress(context: Context, site: SiteRows, tensors: Tensors) -> TrainingRisk
     """The final model's own probabilities, on a sample of the training rows."""
     predictor, outcome = context.predictor, context.outcome
     rows = site.rows(TRAINING)[: affordable_rows(_WORK, predictor.size)]
-    raw = predictor.raw(tensors[FINAL], site.inputs(context.findings.scaling).matrix, rows)
+    raw = predictor.raw(tensors[FINAL], site.inputs(context.findings).matrix, rows)
     plain = outcome.uncalibrated(context.settings.threshold)
     return TrainingRisks(ScoredRows(rows, outcome.summarise(site.y[rows], raw, plain)))

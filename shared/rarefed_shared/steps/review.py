@@ -5,14 +5,18 @@ from typing import Literal
 
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.notices import Activity
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnWarnings
-from rarefed_shared.steps.site import TRAINING, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
+from rarefed_shared.steps.releases import Release
+from rarefed_shared.steps.site import EVERY_ROW, SiteRows
+from rarefed_shared.steps.step import Cost, Masking, Step, Work
 from rarefed_shared.sums import Vector
 
 
 class Review(Step):
+    may_release = (leaves.WARNINGS,)
+
     kind: Literal["review"] = "review"
 
     def activity(self) -> tuple[Activity, str]:
@@ -22,7 +26,7 @@ class Review(Step):
         return ()
 
     def releases(self, context: Context) -> dict[str, Release]:
-        return {"warnings": Release("warnings that name a column and a cause", readable="warnings")}
+        return {"warnings": leaves.WARNINGS}
 
     def cost(self, context: Context, rows: int) -> Cost:
         return Cost(0, 0)
@@ -31,7 +35,7 @@ class Review(Step):
         return Masking((), None, "none")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        return Work({"warnings": ColumnWarnings(site.rows(TRAINING), context.findings.magnitudes)})
+        return Work({"warnings": ColumnWarnings(site.rows(EVERY_ROW), context.findings.magnitudes)})
 
     def check(
         self,

@@ -48,7 +48,7 @@ def _pieces(
     context: Context, site: SiteRows, tensors: Tensors, stranger: str | None
 ) -> list[Piece]:
     """`stranger` is a model that has seen none of the site's rows, and so scores them all."""
-    study, inputs, pieces = context.study, site.inputs(context.findings.scaling).matrix, []
+    study, inputs, pieces = context.study, site.inputs(context.findings).matrix, []
     splits = [(FINAL, TRAINING, TEST)]
     if stranger or study.folds:
         splits = [

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 from rarefed_shared.arrays import Floats, Indices, Tensors
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
-from rarefed_shared.steps.context import Context
+from rarefed_shared.steps.context import Context, Findings
 from rarefed_shared.training import Settings
 
 SAMPLE_ROWS = 20_000  # enough for figures that only guide: progress and warnings
@@ -37,6 +37,10 @@ class SiteRows(Protocol):
     def name(self) -> str: ...
 
     @property
+    def secret(self) -> str:
+        """It follows from all of the site's rows, and never leaves."""
+
+    @property
     def y(self) -> Indices:
         """Each row's outcome."""
 
@@ -47,7 +51,8 @@ class SiteRows(Protocol):
         """In a random order, so that the first n are a sample."""
 
     def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
-        """(size,): the patients in each cell, given the cell of each of these rows."""
+        """(size,): the patients in each cell, given the cell of each of these rows. A cell in
+        which one patient has most of the rows counts as that patient alone."""
 
     def strata_counts(self, rows: Indices) -> Indices:
         """Patients."""
@@ -55,8 +60,8 @@ class SiteRows(Protocol):
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         """Spares later steps the work, for as long as the run's tensors stay the same."""
 
-    def inputs(self, scaling: Scaling | None) -> Inputs:
-        """Under the federation's scaling, or with None under the site's own."""
+    def inputs(self, findings: Findings) -> Inputs:
+        """Under the federation's scaling, or if it has none under the site's own."""
 
     def train(
         self,

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.documents import Document
@@ -12,23 +11,14 @@ from rarefed_shared.model.file import Fit
 from rarefed_shared.notices import Activity
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Exact
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import SiteRows
 from rarefed_shared.sums import Layout, Vector
-
-
-@dataclass(frozen=True)
-class Release:
-    """One thing that leaves a site in a step. The gate lets nothing else out."""
-
-    words: str  # for the operator who approves it
-    summed: Layout = field(default_factory=dict)
-    readable: str | None = None  # a field of the site's report
 
 
 class Cost(NamedTuple):
     work: float  # rows × parameters
     parameters: int  # of the largest model
-    fewest_drawn: int | None = None  # rows behind the smallest update, if the step makes any
 
 
 class Draws(NamedTuple):
@@ -52,6 +42,8 @@ class Work(NamedTuple):
 
 
 class Step(Document, ABC):
+    may_release: ClassVar[tuple[Release, ...]]  # in any run. An approval lists these
+
     @abstractmethod
     def activity(self) -> tuple[Activity, str]:
         """A code, and words."""
@@ -61,7 +53,8 @@ class Step(Document, ABC):
         """The run's tensors that its work reads."""
 
     @abstractmethod
-    def releases(self, context: Context) -> dict[str, Release]: ...
+    def releases(self, context: Context) -> dict[str, Release]:
+        """Those that it makes here, with their parts of the sum."""
 
     @abstractmethod
     def cost(self, context: Context, rows: int) -> Cost:

@@ -10,13 +10,15 @@ from rarefed_shared.arrays import Tensors
 from rarefed_shared.notices import Activity
 from rarefed_shared.stats import curves
 from rarefed_shared.steps import groups
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Exact, Shares, Standings
 from rarefed_shared.steps.groups import GroupKey
-from rarefed_shared.steps.progress import PROGRESS, progress
+from rarefed_shared.steps.progress import progress
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.scoring import Scores, scores
 from rarefed_shared.steps.site import SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Release, Step, Work
+from rarefed_shared.steps.step import Cost, Masking, Step, Work
 from rarefed_shared.sums import Part, Term, Vector, fine
 
 
@@ -33,7 +35,7 @@ def line_parts(context: Context) -> dict[str, tuple[GroupKey, int]]:
 
 def lines_release(context: Context) -> Release:
     parts = {part: fine(size, size + 1) for part, (_, size) in line_parts(context).items()}
-    return Release("the terms of a regression of the outcome on the risk", parts)
+    return leaves.LINES.of(parts)
 
 
 def line_shares(context: Context, scored: Scores) -> Shares:
@@ -72,6 +74,13 @@ class ScoringStep(Step):
 
 
 class Survey(ScoringStep):
+    may_release = (
+        leaves.LINES,
+        leaves.STANDINGS,
+        leaves.WHEREABOUTS,
+        leaves.PROGRESS,
+    )
+
     kind: Literal["survey"] = "survey"
     iteration: int
 
@@ -79,15 +88,12 @@ class Survey(ScoringStep):
         standings = Part((len(groups.label_tables(context)), len(context.roster)))
         releases = {
             "lines": lines_release(context),
-            "standings": Release(
-                "whether the site has a small count at its threshold", {"standings": standings}
-            ),
+            "standings": leaves.STANDINGS.of({"standings": standings}),
         }
         if self.iteration == 1:
             shape = (len(context.outcome.reported_risks), len(curves.THRESHOLDS) + 1)
-            words = "roughly where the risks lie, without outcomes"
-            releases["risks"] = Release(words, {"risks": Part(shape)})
-        return releases | ({"progress": PROGRESS} if self._follows_a_round(context) else {})
+            releases["risks"] = leaves.WHEREABOUTS.of({"risks": Part(shape)})
+        return releases | ({"progress": leaves.PROGRESS} if self._follows_a_round(context) else {})
 
     def _follows_a_round(self, context: Context) -> bool:
         return self.iteration == 1 and not context.settings.calibrate

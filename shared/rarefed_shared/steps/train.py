@@ -12,11 +12,13 @@ from rarefed_shared.documents import Document
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.network import Network
 from rarefed_shared.notices import Activity
+from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Exact, Figure, Terms
-from rarefed_shared.steps.progress import PROGRESS, progress
+from rarefed_shared.steps.progress import progress
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import TRAINING, Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Draws, Masking, Release, Step, Work, check_rows
+from rarefed_shared.steps.step import Cost, Draws, Masking, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
 from rarefed_shared.training import Settings
 from rarefed_shared.wire import fixed_point
@@ -48,6 +50,12 @@ def network_for(context: Context, settings: Settings) -> Network:
 
 
 class Train(Step):
+    may_release = (
+        leaves.UPDATES,
+        leaves.LOSS,
+        leaves.PROGRESS,
+    )
+
     kind: Literal["train"] = "train"
     round: int = Field(
         description="The round that it ends. Under 1, the final model has not begun."
@@ -81,10 +89,10 @@ class Train(Step):
         for job in self.jobs:
             parts[job.model] = Part((network_for(context, job.settings).size,), True, True)
             parts[rows_part(job.model)] = Part((1,))
-        releases = {"updates": Release("model weights after each round", parts)}
+        releases = {"updates": leaves.UPDATES.of(parts)}
         if self.is_final:
-            releases["loss"] = Release("each round's loss", readable="loss")
-        return releases | ({"progress": PROGRESS} if self._follows_a_round else {})
+            releases["loss"] = leaves.LOSS
+        return releases | ({"progress": leaves.PROGRESS} if self._follows_a_round else {})
 
     def cost(self, context: Context, rows: int) -> Cost:
         sizes = [network_for(context, job.settings).size for job in self.jobs]
@@ -92,7 +100,7 @@ class Train(Step):
             self._span(job) * job.settings.steps(rows) * job.settings.batch_size
             for job in self.jobs
         ]
-        return Cost(float(np.dot(np.array(sizes, float), drawn)), max(sizes), min(drawn))
+        return Cost(float(np.dot(np.array(sizes, float), drawn)), max(sizes))
 
     def masking(self) -> Masking:
         jobs: list[dict[str, object]] = [
@@ -107,20 +115,24 @@ class Train(Step):
         sitting_out = tuple(job.without for job in self.jobs if job.without)
         return Masking(sitting_out, Draws(self.round, jobs), "plain")
 
-    def _seed(self, context: Context, attempt: Attempt, site: str, job: Job) -> int:
+    def _seed(self, context: Context, attempt: Attempt, site: SiteRows, job: Job) -> int:
+        """The site's `secret` changes with any of its rows. Without it, two runs on nearly the same
+        rows would draw the same batches, and their updates would differ by the changed patients."""
         own_round = self.round + job.ahead
         if context.goal == "alone":
-            return seed_of(context.study.seed, site, "alone", job.fold, own_round - self._span(job))
-        return seed_of(context.study.seed, *attempt, job.model, own_round, site)
+            return seed_of(
+                context.study.seed, site.name, "alone", job.fold, own_round - self._span(job)
+            )
+        return seed_of(context.study.seed, *attempt, job.model, own_round, site.name, site.secret)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        inputs, terms = site.inputs(context.findings.scaling).matrix, dict[str, Term]()
+        inputs, terms = site.inputs(context.findings).matrix, dict[str, Term]()
         results: dict[str, Exact] = {"updates": Terms(terms)}
         for job in self.jobs:
             which, weights, loss = Rows("training", job.held_out), tensors[job.model], 0.0
             if rows := 0 if job.without == site.name else len(site.rows(which)):
                 network = network_for(context, job.settings)
-                seed = self._seed(context, attempt, site.name, job)
+                seed = self._seed(context, attempt, site, job)
                 weights, loss = site.train(
                     network, weights, job.settings, inputs, which, seed, self._span(job)
                 )

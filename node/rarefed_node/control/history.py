@@ -1,0 +1,86 @@
+"""What the site's runs have been about, as sketches. It outlives their snapshots."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rarefed_node.control.sketch import Cells, Sketch
+from rarefed_node.data.cohort import Cohort, Hashes, hash_rows, mix
+from rarefed_node.data.table import loose_key
+from rarefed_node.site_file import SiteFile
+from rarefed_shared.model.inputs import Values
+from rarefed_shared.study import Feature, Study, value_key
+
+
+class Subject(NamedTuple):
+    """A column of the source as a feature, or with `codes` one class of it as the target."""
+
+    column: str
+    codes: frozenset[str] = frozenset()
+
+
+def subject_of(file: SiteFile, name: str) -> Subject:
+    return Subject(loose_key(file.local_name(name) or name))
+
+
+def class_subjects(file: SiteFile, study: Study) -> list[Subject]:
+    column = subject_of(file, study.target.column).column
+    return [
+        Subject(column, frozenset(map(value_key, codes))) for codes in study.target.classes.values()
+    ]
+
+
+def feature_cells(feature: Feature, values: Values, patients: Hashes | None) -> Cells:
+    """They are the same for the same values, in whatever order a study lists a category's."""
+    if feature.values:
+        digests = b"".join(
+            hashlib.sha256(value_key(v).encode()).digest()[:8] for v in (*feature.values, "")
+        )
+        hashes = np.frombuffer(digests, "<u8")[np.fmin(values, len(feature.values)).astype(np.intp)]
+    else:
+        hashes = hash_rows([values], len(values))
+    return Cells(hashes, hashes) if patients is None else Cells(mix(hashes + patients), patients)
+
+
+def row_cells(cohort: Cohort) -> Cells:
+    """Without identifiers, a row is known by its features."""
+    who = cohort.patients
+    if who is None:
+        who = hash_rows(cohort.columns.values(), len(cohort.outcomes))
+    return Cells(who, who)
+
+
+def _sketches(file: SiteFile, study: Study, cohort: Cohort) -> Iterator[tuple[Subject, Sketch]]:
+    rows = row_cells(cohort)
+    for place, subject in enumerate(class_subjects(file, study)):
+        yield subject, rows.sketch(cohort.outcomes == place)
+    for name, feature in study.features.items():
+        values = cohort.columns[name]
+        yield (
+            subject_of(file, name),
+            feature_cells(feature, values, cohort.patients).sketch(~np.isnan(values)),
+        )
+
+
+def record(db: sqlite3.Connection, file: SiteFile, study: Study, cohort: Cohort) -> None:
+    for (column, codes), sketch in _sketches(file, study, cohort):
+        row = column, json.dumps(sorted(codes)), sketch.packed()
+        digest = hashlib.sha256(row[1].encode() + row[2]).digest()
+        db.execute("INSERT OR IGNORE INTO history VALUES (NULL, ?, ?, ?, ?)", (*row, digest))
+
+
+def earlier(db: sqlite3.Connection, subject: Subject) -> list[Sketch]:
+    """Oldest first. Two classes are one subject if they share a code."""
+    query = "SELECT codes, sketch FROM history WHERE source_column = ? ORDER BY number"
+    rows = (
+        (frozenset(json.loads(codes)), one) for codes, one in db.execute(query, (subject.column,))
+    )
+    return [
+        Sketch.unpacked(one)
+        for codes, one in rows
+        if codes == subject.codes or codes & subject.codes
+    ]
