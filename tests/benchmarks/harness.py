@@ -1,6 +1,7 @@
 """What the benchmarks share: the paper's job, real services to run it on, and the output."""
 
 import contextlib
+import json
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pandas as pd
 
 from rarefed.simulation import sites
 from rarefed.simulation.federation import local_federation
+from rarefed_node.site_file import ANY_TRAINING
 from rarefed_shared.study import Study
 from tests.support import cohorts
 from tests.support.processes import Fleet
@@ -72,6 +74,7 @@ def paper_job():
     for seed, (site, rows) in enumerate(PAPER_ROWS.items()):
         frame = rows_like_the_papers(rows, seed)
         frame.to_csv(folder / f"{site}.csv", index=False)
+        cohorts.backdate(folder / f"{site}.csv")
         training = frame[: round(0.8 * rows)]
         np.savez(folder / site, x=training.to_numpy(np.float32)[:, :10], y=training.outcome)
     return folder
@@ -90,12 +93,22 @@ def torch_loop():
 
 @contextlib.contextmanager
 def paper_services(checkout=None):
-    """Five processes of the `rarefed` command, with the default security, policy and durability."""
+    """Five processes of the `rarefed` command, with the default security and durability. The policy
+    is the default too, but allows the idle and unmasked rounds that are timed."""
     parts = ("aggregator", "cli", "node", "proto", "shared")
     code = {"PYTHONPATH": ":".join(str(checkout / part) for part in parts)} if checkout else {}
     with Fleet(Path(tempfile.mkdtemp(dir=scratch())), code) as fleet:
         client = fleet.aggregator()
-        fleet.nodes(client, {site: pd.read_csv(paper_job() / f"{site}.csv") for site in PAPER_ROWS})
+        knows_floors = not checkout or (checkout / "node/rarefed_node/control/floors.py").exists()
+        policy = {"approval": "auto", "require_masking": False} | (
+            ANY_TRAINING if knows_floors else {}
+        )
+        files = {site: fleet.folder / f"{site}.yaml" for site in PAPER_ROWS}
+        for site, file in files.items():
+            file.write_text(
+                json.dumps({"source": str(paper_job() / f"{site}.csv"), "policy": policy})
+            )
+        fleet.nodes(client, files)
         yield fleet, client
 
 

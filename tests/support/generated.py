@@ -35,7 +35,7 @@ def _cohort(rows, older, intercept, signal, random, labs=0):
 def trial(seed, sites, rows, signal=1):
     """The cross-validated AUROC, its interval, and the final model's AUROC on fresh rows.
 
-    About one row in ten is an event. With no `signal`, the features are pure noise.
+    About 8% of the rows are events. With no `signal`, the features are pure noise.
     """
     random, own, fresh = np.random.default_rng([seed, sites, rows]), {}, {}
     for name in map(str, range(sites)):
@@ -74,5 +74,7 @@ def membership(seed, recipe, rows=200, intercept=-2.5):
 
         members, others = scores(cohort)[trained[site.y[trained] == 1]], scores(fresh[name])
         areas.append(roc_auc_score(fresh[name].outcomes, others))
-        attacks += list((members[:, None] > others[fresh[name].outcomes == 1]).mean(axis=1))
+        attacks += list(
+            np.sign(members[:, None] - others[fresh[name].outcomes == 1]).mean(axis=1) / 2 + 0.5
+        )
     return np.mean(attacks), np.mean(areas)
