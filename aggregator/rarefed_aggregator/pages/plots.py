@@ -38,8 +38,16 @@ def _calibration(shown: list[tuple[str, Curves]], suffix: str) -> Chart:
     return Chart(f"Calibration{suffix}", x, y, [*series, ideal])
 
 
+def _treat_all(curves: Curves, last: float) -> list[tuple[float, float]]:
+    """It follows from the prevalence, so it needs none of the model's few thresholds."""
+    threshold, _, everyone = curves.decision[0]
+    prevalence = threshold + everyone * (1 - threshold)
+    thresholds = (min(prevalence, last, 0.999) * n / 20 for n in range(21))
+    return [(t, (prevalence - t) / (1 - t)) for t in thresholds]
+
+
 def _decision(curves: Curves, suffix: str) -> Chart:
-    top = max(max(model, everyone) for _, model, everyone in curves.decision)
+    top = _treat_all(curves, 0)[0][1]  # the prevalence, which no net benefit exceeds
     useful = [t for t, model, _ in curves.decision if model > 0.03 * top] or [curves.decision[0][0]]
     x = axis("Risk threshold", 0, min(max([0.05, *useful]) * 1.2, 1), percent=True)
     y = axis("Net benefit", 0, max(top, 0.001))
@@ -55,7 +63,7 @@ def _decision(curves: Curves, suffix: str) -> Chart:
                 BLUE,
                 "line and dots" if len(rows) < 15 else "line",
             ),
-            Series("Treat all", [(t, everyone) for t, _, everyone in rows], ORANGE, dash="6 3"),
+            Series("Treat all", _treat_all(curves, x.high), ORANGE, dash="6 3"),
             Series("Treat none", [(0, 0), (x.high, 0)], GREY, dash="2 2", width=1),
         ],
     )

@@ -100,6 +100,9 @@ def _safe_starts(
     starts, end = [], last + 1
     for start in np.unique(place)[:0:-1].tolist():
         sides = ((start <= place) & (place < end), place < start)
+        # Groups as narrow as the outcomes allow would follow their noise.
+        if min(map(np.count_nonzero, sides)) < curves.FEWEST_ROWS:
+            continue
         if not any(disclosure.small(site.patients(rows[s], cells[s], 4), min_cell) for s in sides):
             starts.append(end := start)
     return np.array(starts[::-1], np.intp)

@@ -18,7 +18,7 @@ THRESHOLDS = (
 GROUP_TERMS = 4
 
 _GROUPS = 12
-_FEWEST_ROWS = 25
+FEWEST_ROWS = 25
 
 
 def places(risks: Doubles | Indices, edges: Sequence[float] | Doubles | Indices) -> Indices:
@@ -28,7 +28,7 @@ def places(risks: Doubles | Indices, edges: Sequence[float] | Doubles | Indices)
 
 def places_by_rank(risks: Doubles) -> Indices:
     """Up to ten groups of equal size. Equal risks share a group."""
-    groups = min(max(len(risks) // _FEWEST_ROWS, 2), 10)
+    groups = min(max(len(risks) // FEWEST_ROWS, 2), 10)
     return places(risks, np.sort(risks)[np.arange(1, groups) * len(risks) // groups])
 
 
@@ -49,7 +49,7 @@ def shared_edges(rows: Fixed, min_cell: int) -> tuple[float, ...]:
         for n, low, high in zip(counts, lowest, [*lowest[1:], 1.0], strict=True)
     ]
     below, all_rows, all_events = sum(counts), sum(counts), math.fsum(events)
-    edges, gathered, share, fewest = [], 0, 0.0, max(_FEWEST_ROWS, 4 * min_cell)
+    edges, gathered, share, fewest = [], 0, 0.0, max(FEWEST_ROWS, 4 * min_cell)
     for place in range(len(counts) - 1, 0, -1) if all_rows else ():
         gathered, below = gathered + counts[place], below - counts[place]
         share += (counts[place] / all_rows + events[place] / all_events) / 2
