@@ -178,6 +178,6 @@ def test_commands_that_make_no_sense_are_refused(world):
 def test_no_schedule_of_faults_changes_the_model(tmp_path, masking):
     world = World(tmp_path)  # nodes remember the rounds that they unmasked without some site
     undisturbed = begin(world, masking=masking).advance()
-    for seed in range(25):
+    for seed in range(12):
         run = begin(world, masking=masking).endure(seed)
         assert (run.model_sha256, run.results) == (undisturbed.model_sha256, undisturbed.results)

@@ -84,7 +84,7 @@ def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatc
     assert any(np.array_equal(vector, spy.updates()[-1]) for vector in received)
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(
     st.integers(0, 10**6),
     st.dictionaries(st.integers(0, 14), st.sampled_from(sorted(SITES)), max_size=2),

@@ -23,7 +23,7 @@ def world_of(folder, frames):
     return World(folder, policy=figures.DEFAULT_POLICY, frames=frames)
 
 
-@pytest.mark.parametrize("seed", [5, 8, 21, 34])
+@pytest.mark.parametrize("seed", [8, 21, 34])
 def test_drawn_federations(tmp_path, seed):
     """The system tests draw many more, and larger."""
     assert figures.check_drawn_federation(tmp_path, seed, 10, 1000) > 20

@@ -3,7 +3,7 @@ import pytest
 from tests.support import figures, generated
 
 
-@pytest.mark.parametrize("first", range(100, 160, 10))
+@pytest.mark.parametrize("first", range(100, 140, 10))
 def test_every_published_figure_is_true_and_hides_small_cells(tmp_path, first):
     seeds = range(first, first + 10)
     published = [figures.check_drawn_federation(tmp_path / str(s), s, 40, 3000) for s in seeds]

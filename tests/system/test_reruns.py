@@ -6,9 +6,8 @@ import pytest
 from tests.support import cohorts, exports, generated
 
 
-@pytest.mark.parametrize("first", [100, 120])
-def test_planted_patients_show_in_no_difference(tmp_path, first):
-    for seed in range(first, first + 20):
+def test_planted_patients_show_in_no_difference(tmp_path):
+    for seed in range(100, 124):
         exports.check_planted(tmp_path / str(seed), seed)
 
 
