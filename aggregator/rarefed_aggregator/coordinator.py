@@ -12,7 +12,7 @@ from rarefed_aggregator.access.sites import Sites
 from rarefed_aggregator.driver import Command, Driver
 from rarefed_aggregator.links import Link, Message
 from rarefed_aggregator.monitoring import Monitoring
-from rarefed_aggregator.run import commands, results
+from rarefed_aggregator.run import commands, given, results
 from rarefed_aggregator.run.state import Arrays, Change, RunRecord
 from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_proto.v1 import federation_pb2 as pb
@@ -22,8 +22,10 @@ from rarefed_shared.errors import (
     ConflictError,
     ForbiddenError,
     InputError,
+    NotFoundError,
     UnavailableError,
 )
+from rarefed_shared.model.file import Model
 from rarefed_shared.notices import Hold, HoldCode, Notice, known
 from rarefed_shared.study import Study
 
@@ -138,6 +140,9 @@ class Coordinator:
 
     async def start(self, study: Study, actor: str, key: str | None) -> tuple[RunRecord, bool]:
         """The run, and whether it is new. A repeated idempotency key returns the earlier run."""
+        named = dict.fromkeys(one.run for one in study.given.values() if one.run)
+        earlier = {run_id: await asyncio.to_thread(self._earlier, run_id) for run_id in named}
+        study = await asyncio.to_thread(given.completed, study, earlier)
         async with self._turn:
             if key and (run_id := await asyncio.to_thread(self.store.with_key, key)):
                 run = await self.get(run_id)
@@ -147,12 +152,24 @@ class Coordinator:
             roster, invited = await self.roster(study.federation.sites)
             enrolled = await asyncio.to_thread(self._sites.public_keys)
             keys = {site: enrolled.get(site, "") for site in roster}
-            change = commands.start(secrets.token_hex(6), study, keys, datetime.now(UTC), _VERSION)
+            change = commands.start(
+                secrets.token_hex(6), study, keys, datetime.now(UTC), _VERSION, earlier
+            )
             if invited:
                 message = f"Not in this run, as they have not joined: {', '.join(invited)}."
                 change.warn(Notice(code="not-joined", message=message))
             await self._activate(change, Arrays(), AuditedAction(actor, "start run"), key)
             return change.run, True
+
+    def _earlier(self, run_id: str) -> given.Earlier:
+        try:
+            run = self.store.get(run_id)
+        except NotFoundError as error:
+            raise InputError(f"The study names a model that is not here. {error}") from None
+        if not run.versions or run.study.goal == "describe":
+            raise ConflictError(f"Run {run_id} has no finished model.")
+        model = Model.from_archive(self.store.model(run_id, len(run.versions)))
+        return given.of_run(self.store.result(run_id, len(run.versions)), model)
 
     async def roster(self, named: tuple[str, ...] | None) -> tuple[list[str], list[str]]:
         """The sites of a run, and the invited ones that it goes without because none was named."""

@@ -1,19 +1,34 @@
-"""Rarefed from Python: `Client` drives an aggregator, and `load_model` opens an export."""
+"""Rarefed from Python: `draft` and `simulate` take a DataFrame, `Client` drives an aggregator, and
+`load_model` opens an export."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rarefed.client import Client, NodeClient
+    from rarefed.notebook import draft, simulate
     from rarefed.prediction import RiskModel, load_model
+    from rarefed.result import Result
     from rarefed_shared.errors import RarefedError
 
-__all__ = ["Client", "NodeClient", "RarefedError", "RiskModel", "load_model"]
+__all__ = [
+    "Client",
+    "NodeClient",
+    "RarefedError",
+    "Result",
+    "RiskModel",
+    "draft",
+    "load_model",
+    "simulate",
+]
 
 _HOMES = {
     "Client": "rarefed.client",
     "NodeClient": "rarefed.client",
     "RarefedError": "rarefed_shared.errors",
+    "Result": "rarefed.result",
+    "draft": "rarefed.notebook",
+    "simulate": "rarefed.notebook",
     "RiskModel": "rarefed.prediction",
     "load_model": "rarefed.prediction",
 }

@@ -1,17 +1,16 @@
 """Typed clients for the aggregator's API and for a node's."""
 
-import io
 import json
 import os
 import time
 import uuid
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from httpx_sse import EventSource
 
+from rarefed.result import Result
 from rarefed.transport import Transport, path
 from rarefed_node import views as node
 from rarefed_shared import documents, views
@@ -26,12 +25,20 @@ _PATIENCE_SECONDS = 600  # for an aggregator that is restarting while a run is f
 StudyLike = Study | Mapping[str, Any] | Path | str
 
 
-def _study_body(study: StudyLike) -> bytes:
+def as_study(study: StudyLike) -> Study:
     if isinstance(study, Path | str):
-        study = documents.load(Study, Path(study))
-    if isinstance(study, Study):
-        return study.model_dump_json(exclude_defaults=True).encode()
-    return json.dumps(study).encode()
+        return documents.load(Study, Path(study))
+    return (
+        study
+        if isinstance(study, Study)
+        else documents.parse(Study, _study_body(study), "The study")
+    )
+
+
+def _study_body(study: StudyLike) -> bytes:
+    if isinstance(study, Mapping):
+        return json.dumps(study).encode()
+    return as_study(study).model_dump_json(exclude_defaults=True).encode()
 
 
 def _version(version: int | None) -> dict[str, int]:
@@ -76,6 +83,14 @@ class Client(Transport):
     def score_at(self, run_id: str, site: str) -> views.Run:
         return self._one(views.Run, "POST", path("runs", run_id, "sites"), json={"name": site})
 
+    def compare(self, first: str, second: str) -> views.RunComparison:
+        """The first run's figures less the second's, paired by patient."""
+        return self._one(views.RunComparison, "GET", path("runs", first, "compare", second))
+
+    def comparison_report(self, first: str, second: str) -> bytes:
+        """The same as a page, with both decision curves."""
+        return self._send("GET", path("runs", first, "compare", second, "report")).content
+
     def delete(self, run_id: str) -> None:
         self._send("DELETE", path("runs", run_id))
 
@@ -108,9 +123,12 @@ class Client(Transport):
                 time.sleep(0.5)
 
     def export(self, run_id: str, folder: Path | str, version: int | None = None) -> list[str]:
-        """Writes result.json, model/, model.onnx and report.html, all of one version: by default
-        the latest. Returns notes on anything left out."""
-        folder, run = Path(folder), self.run(run_id)
+        """Writes `result` to a folder. Returns notes on anything left out."""
+        return self.result(run_id, version).export(folder)
+
+    def result(self, run_id: str, version: int | None = None) -> Result:
+        """The run with its model and report, all of one version: by default the latest."""
+        run = self.run(run_id)
         if run.state in ("waiting", "running") and version is None:
             raise ConflictError(
                 f"Run {run_id} is still {run.state}. Export it once it has stopped"
@@ -125,16 +143,14 @@ class Client(Transport):
         def fetch(part: str) -> bytes:
             return self._send("GET", path("runs", run_id, part), params=_version(version)).content
 
-        with zipfile.ZipFile(io.BytesIO(fetch("model"))) as archive:
-            archive.extractall(folder / "model")
-        (folder / "result.json").write_text(run.model_dump_json(indent=1), encoding="utf-8")
-        (folder / "report.html").write_bytes(fetch("report"))
-        (folder / "model.onnx").unlink(missing_ok=True)
-        try:
-            (folder / "model.onnx").write_bytes(fetch("onnx"))
-        except InputError as error:
-            notes.append(f"No model.onnx. {error}")
-        return notes
+        archive = onnx = None
+        if run.study.goal != "describe":
+            archive = fetch("model")
+            try:
+                onnx = fetch("onnx")
+            except InputError as error:
+                notes.append(f"No model.onnx. {error}")
+        return Result(run, fetch("report").decode(), archive, onnx, tuple(notes))
 
     def sites(self) -> Iterator[views.Site]:
         return self._all(views.Site, path("sites"), limit=1000)

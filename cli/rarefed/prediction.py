@@ -34,7 +34,7 @@ class RiskModel:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.classes = model.card.classes
-        self.features = list(model.card.features)
+        self.features = list(model.card.sources)
         self.sites = list(model.card.sites)
 
     def _admit(self, patients: Any, site: str | None) -> prediction.Patients:
@@ -90,7 +90,7 @@ class RiskModel:
         if clash := {*names, "label"}.intersection(keep):
             raise InputError(f'--keep cannot carry "{min(clash)}": the output has such a column.')
         file = site_file.load(source)
-        table = reading.open_source(file, self._model.card.features, keep)
+        table = reading.open_source(file, self._model.card.sources, keep)
         lookup = Reading(table, np.empty(0, np.intp))
         kept = {name: lookup.locate(name, "Correct --keep.") for name in keep}
         lookup.require_sound()

@@ -50,7 +50,7 @@ class Models:
         card, (name,) = model.card, model.card.sites
         if site.one_row_per:
             site = site.model_copy(update={"one_row_per": None})
-        table = memory.read(given, list(filter(None, map(site.local_name, card.features))))
+        table = memory.read(given, list(filter(None, map(site.local_name, card.sources))))
         patients = prediction.admit(model, name, table, site)
         risks, labels = prediction.predict(model, name, patients)
         predictions = [

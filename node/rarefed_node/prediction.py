@@ -4,7 +4,7 @@ A row gets no risk if it is empty, or if it has a value that the model cannot ha
 Zero outside a range is the usual way to record "not measured", so it is a gap, as in training.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from rarefed_node.data.reading import Reading
 from rarefed_node.data.table import Table
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Doubles, Indices, Mask
+from rarefed_shared.formulas import evaluation
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import Columns, plausible
 
@@ -42,7 +43,9 @@ class Patients:
 
 def admit(model: Model, calibrated_at: str | None, table: Table, site: SiteFile) -> Patients:
     """Refuses a table with a cell that cannot be read, or in which no row can have a risk."""
-    interpreted = reading.interpret(table, site, model.card.features).require_sound()
+    interpreted = reading.interpret(table, site, model.card.sources).require_sound()
+    sheet = model.card.sheet
+    interpreted.columns = dict(evaluation.with_derived(sheet, sheet.derived, interpreted.columns))
     notes = list(_notes(model, calibrated_at, interpreted, site))
     scorable = np.ones(len(table.rows), bool)
     for note in notes:
@@ -62,6 +65,14 @@ def predict(model: Model, calibrated_at: str | None, patients: Patients) -> tupl
     return risks, labels
 
 
+def _are_gaps(interpreted: Reading, names: Iterable[str]) -> Mask:
+    gaps = np.ones(interpreted.count, bool)
+    for name in names:
+        if not (gaps := gaps & np.isnan(interpreted.columns[name])).any():
+            break
+    return gaps
+
+
 def _notes(
     model: Model, calibrated_at: str | None, interpreted: Reading, site: SiteFile
 ) -> Iterator[Note]:
@@ -73,8 +84,24 @@ def _notes(
 
     remedy = "Correct it, or leave it empty if it is not known."
     empty = np.ones(interpreted.count, bool)
-    for name, limits in plausible(model.card.features, model.fit(calibrated_at)[0]).items():
-        feature, (low, high) = model.card.features[name], numbers.compact(limits)
+    sheet = model.card.sheet
+    bounded = {
+        name: place
+        for name, place in sheet.unbounded.items()
+        if sheet.columns[name].type == "number"
+    }
+    for name, result in evaluation.values(sheet.program, bounded, interpreted.columns).items():
+        if (far := np.isnan(interpreted.columns[name]) & ~np.isnan(result)).any():
+            empty &= ~far
+            span = (
+                complaints.span(sheet.columns[name]) if sheet.columns[name].range else "all bounds"
+            )
+            what = f"its formula gives a value outside {span}, so there is no risk"
+            yield note(
+                interpreted.rows_of(far), True, what, "Check the columns that it uses.", name
+            )
+    for name, limits in plausible(sheet.columns, model.fit(calibrated_at)[0]).items():
+        feature, (low, high) = sheet.columns[name], numbers.compact(limits)
         if name in interpreted.strays:
             places, values = interpreted.strays[name]
             outside = f"outside {complaints.span(feature)}"
@@ -87,8 +114,8 @@ def _notes(
         elif (far := (interpreted.columns[name] < low) | (interpreted.columns[name] > high)).any():
             what = "a value is far beyond those that the model learnt from, so there is no risk"
             yield note(interpreted.rows_of(far), True, what, remedy, name)
-    for values in interpreted.columns.values():
-        if not (empty := empty & np.isnan(values)).any():
-            break
+    # Both can be empty alone: `missing(x)` has a value for nobody, and `a / b` none without b.
+    kinds = (model.card.features, *[model.card.sources] * bool(sheet.derived))
+    empty &= np.any([_are_gaps(interpreted, names) for names in kinds], axis=0)
     if (blank := np.append(empty, True)[interpreted.records]).any():
         yield note(np.flatnonzero(blank), True, "no feature has a value, so there is no risk", "")

@@ -22,7 +22,7 @@ from rarefed_node.link.run_key import Channels, RedoError
 from rarefed_node.link.signing import sign
 from rarefed_node.state import NodeState
 from rarefed_node.training.trainer import StoppedError
-from rarefed_node.verification import alarms, attempts
+from rarefed_node.verification import alarms, attempts, given_models
 from rarefed_node.verification.alarms import TamperingError
 from rarefed_node.verification.follower import Follower, endorsed
 from rarefed_node.verification.tags import Tagger
@@ -72,7 +72,7 @@ def _held(task: pb.Task, hold: Hold, retry: bool) -> Reply:
 
 
 def _phases_of(brief: Brief) -> Collection[int]:
-    keys = (masking.PHASE_CHANNEL, masking.PHASE_DEAL) if brief.plan.goal == "train" else ()
+    keys = (masking.PHASE_CHANNEL, masking.PHASE_DEAL) if brief.plan.mode == "together" else ()
     return (
         (*_KEY_PHASES, masking.PHASE_INPUT) if brief.masked else (*keys, masking.PHASE_UNSPECIFIED)
     )
@@ -148,6 +148,7 @@ class Responder:
         if brief.run_id != task.ticket.run_id:
             raise TamperingError("the task's brief is for another run.")
         attempts.check_sites(brief, identity.site, identity.public_key)
+        given_models.check_cards(brief.plan)
         policy = self._state.site_file().policy
         limits.refuse(limits.against_brief(policy, brief))
         if task.masking.phase not in _phases_of(brief):
@@ -180,7 +181,7 @@ class Responder:
 
     def _answer(self, identity: Identity, task: pb.Task, brief: Brief, sent: Tensors) -> Reply:
         site, key = identity.site, None
-        if brief.plan.goal == "train":
+        if brief.plan.mode == "together":
             with self._state.store.transaction() as db:
                 key = Channels(db, identity, brief).run_key(task.masking)
         attempts.check_salt(brief, key)
@@ -198,6 +199,7 @@ class Responder:
         answer = pb.Answer(ticket=task.ticket, report=report.model_dump_json(), stamp=stamp)
         if model and key:
             answer.endorsement = sign(identity, endorsed(brief, state))
+            answer.card_signature = sign(identity, given_models.to_sign(model.card, brief.keys))
         with self._state.store.transaction() as db:
             attempts.record(db, brief, followed)
             if brief.masked and key:

@@ -6,15 +6,19 @@ from typing import cast
 
 import numpy as np
 
+from rarefed_node import tracing
 from rarefed_node.data import outliers
-from rarefed_node.data.cohort import Cohort
+from rarefed_node.data.cohort import Cohort, Hashes
 from rarefed_node.data.split import Split, split
+from rarefed_node.singling import Singling
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
-from rarefed_shared.arrays import Floats, Indices, Tensors
+from rarefed_shared.arrays import Doubles, Floats, Indices, Tensors
 from rarefed_shared.balanced_mixup import Pool
+from rarefed_shared.formulas import evaluation
+from rarefed_shared.formulas.checks import Watch
 from rarefed_shared.model import inputs
-from rarefed_shared.model.inputs import Scaling
+from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.plan.plan import Plan, alone, carry_out
 from rarefed_shared.steps.context import Attempt, Context, Findings
@@ -30,11 +34,39 @@ class SiteData:
 
     def __init__(self, name: str, study: Study, cohort: Cohort, trainer: Trainer) -> None:
         self.name, self.study, self.cohort, self.trainer = name, study, cohort, trainer
-        self.y, self.columns, self.outcome = cohort.outcomes, cohort.columns, outcomes.of(study)
+        self.y, self.outcome = cohort.outcomes, outcomes.of(study)
         self._strata = self.outcome.strata(self.y)
         self._pools: dict[Rows, Pool] = {}
         self._inputs: tuple[object, Inputs] | None = None
         self._tensors, self._kept = "", dict[Hashable, object]()
+
+    @cached_property
+    def columns(self) -> Columns:
+        study = self.study
+        return evaluation.with_derived(study.formulas.sheet, study.analysed, self.cohort.columns)
+
+    @cached_property
+    def by_class(self) -> list[Indices]:
+        return [np.flatnonzero(self._strata == k) for k in range(len(self.outcome.strata_names))]
+
+    @cached_property
+    def singling(self) -> Singling:
+        return Singling(
+            self.cohort.columns, self._strata, self.by_class, self.patients, self.cohort.near
+        )
+
+    def checked(self, watch: Watch) -> Indices:
+        return np.concatenate([one.counts for one in self.singling.found(watch)])
+
+    @cached_property
+    def _names(self) -> Hashes:
+        return tracing.names(self.cohort, self.salt)
+
+    def trace(self, rows: Indices, values: Doubles) -> Doubles:
+        return tracing.mapped(self._names[rows], values, self.salt)
+
+    def token(self, rows: Indices) -> int:
+        return tracing.token(self._names[rows], self._strata[rows])
 
     @cached_property
     def split(self) -> Split:
@@ -71,6 +103,11 @@ class SiteData:
         patients[(pairs % size)[2 * own > counts[pairs % size]]] = 1
         return patients
 
+    def count_patients(self, rows: Indices) -> int:
+        if self.cohort.patients is None:
+            return len(rows)
+        return int(self.patients(rows, np.zeros(len(rows), np.intp), 1)[0])
+
     @cached_property
     def _patient_numbers(self) -> Indices:
         assert self.cohort.patients is not None
@@ -78,7 +115,7 @@ class SiteData:
 
     @cached_property
     def salt(self) -> str:
-        """For rounding counts. A node sets it to that of its first run."""
+        """For rounding counts and for traces. A node sets it to that of its first run."""
         return self.secret
 
     def strata_counts(self, rows: Indices) -> Indices:
@@ -102,7 +139,7 @@ class SiteData:
 
     @property
     def secret(self) -> str:
-        return self.cohort.fingerprint
+        return self.cohort.secret
 
     def inputs(self, findings: Findings) -> Inputs:
         asked = findings.scaling, findings.rare

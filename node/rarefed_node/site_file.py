@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from rarefed_shared import documents
+from rarefed_shared.columns import Text, distinct, name_key, value_key
 from rarefed_shared.documents import Document
-from rarefed_shared.study import MAX_PARAMETERS, Text, distinct, name_key, value_key
+from rarefed_shared.study import MAX_PARAMETERS
 from rarefed_shared.training import MAX_ROUNDS
 
 MAX_HEADING_ROWS = 100
@@ -33,6 +34,8 @@ class Rule(Document):
     missing: tuple[Code, ...] = ()
     values: dict[Code, Text] = {}
     absent: bool = False
+    dates: Literal["day-first", "month-first"] | None = None
+    first_year: int | None = Field(None, ge=1850, le=2100, description="For two-digit years.")
     visit: Text | None = Field(None, description="With `one_row_per`: the rows to read it from.")
     take: Take | None = Field(None, description="With `one_row_per`: which of several values.")
 

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rarefed_shared.columns import Text
 from rarefed_shared.documents import Body
 from rarefed_shared.results import Performance
-from rarefed_shared.study import Study, Text
+from rarefed_shared.study import Study
 from rarefed_shared.training import MAX_ROUNDS
 from rarefed_shared.views import View
 
@@ -38,17 +39,28 @@ class Status(View):
     alarms: list[Alarm] = []
 
 
+class EarlierModel(View):
+    """One that a study names by its run."""
+
+    run_id: str
+    study: str
+    sha256: str = Field(description="Of all that its sites signed.")
+    sites: list[str] = Field(description="Those that made it.")
+    fingerprint: str
+
+
 class AskedStudy(View):
     id: str = Field(description="Names this exact study with these sites and keys.")
     state: Literal["pending", "approved", "rejected"]
     first_seen: datetime
-    goal: Literal["train", "score"] = "train"
+    mode: Literal["together", "score"] = Field("together", description="`score`: at a new site.")
     sites: list[str] = Field(description="Those that train the model, or that trained it.")
     not_enrolled: list[str] = []
     fingerprint: str | None = Field(None, description="Of their keys, for operators to compare.")
     fewest_contributors: int = Field(1, description="No step closes with fewer sites.")
     masked: bool
-    rounds_asked: int
+    given: list[EarlierModel] = []
+    rounds_asked: int = Field(description="1 for a study that trains nothing.")
     rounds_approved: int
     rejection: str | None
     summary: list[str] = Field(description="The study in plain words.")
@@ -95,6 +107,7 @@ class Check(View):
     warnings: list[str] = []
     rows: int = 0
     without_outcome: int = 0
+    excluded: dict[str, int] = Field({}, description="Rows, by the first criterion that they fail.")
     blank_rows: int = 0
     heading_rows: int = Field(0, description="Titles, the header and labels.")
     gathered_rows: int = Field(0, description="Those that `one_row_per` joined to another.")

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from rarefed_node.control import floors, limits
 from rarefed_node.control.overlap import Changes
@@ -51,7 +52,7 @@ class Worker:
         """Refuses training that is too short for this site's rows, so that nobody approves it in
         vain. They are read only if the study leaves that open, and no fault in them is told."""
         file, study = self._state.site_file(), brief.plan.study
-        is_new = brief.run_id not in self._checked and brief.plan.goal == "train"
+        is_new = brief.run_id not in self._checked and brief.plan.trains
         if is_new and floors.depends_on_rows(file.policy, study):
             with contextlib.suppress(DataError, NotNowError):
                 site = SiteData("", study, Cohort.load(file, study), Trainer())
@@ -63,18 +64,21 @@ class Worker:
         asked = brief.study_digest, file
         if run is None or run.asked != asked:
             rows, pinned = self._snapshots.open(file, site, brief.run_id, study)
-            if brief.plan.goal == "train":
+            if brief.plan.trains:
                 limits.refuse(floors.against_site(file.policy, rows))
             run = self._runs[brief.run_id] = _OpenRun(
-                Gate(rows, file.policy.min_cell), asked, pinned, rows.cohort.count_patients()
+                self._gate(file, rows), asked, pinned, rows.cohort.count_patients()
             )
         return run
+
+    def _gate(self, file: SiteFile, rows: SiteData) -> Gate:
+        return Gate(rows, file.policy.min_cell, partial(self._snapshots.changed_pools, file, rows))
 
     def _guarded(self, site: str, brief: Brief) -> _OpenRun:
         run = self.open(site, brief)
         if not run.pinned and run.changes is None:
             rows, run.changes = self._snapshots.guarded(self._state.site_file(), run.gate.site)
-            run.gate = Gate(rows, run.gate.min_cell)
+            run.gate = self._gate(run.asked[1], rows)
         return run
 
     def pledge(self, site: str, brief: Brief, key: RunKey) -> bytes:

@@ -4,10 +4,10 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
 from rarefed_shared.errors import InputError, TooLargeError
 
@@ -62,6 +62,7 @@ class Body(Document):
     model_config = ConfigDict(defer_build=False)
 
 
+Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2}){0,128}$")]
 D = TypeVar("D", bound=BaseModel)
 
 
@@ -125,13 +126,13 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     return "; ".join(list(dict.fromkeys(faults))[:20])
 
 
-def parse(kind: type[D], content: bytes, where: str) -> D:
-    """Reads YAML or JSON as `kind`. `where` names the document in errors."""
+def tree_of(content: bytes, where: str) -> Any:
+    """YAML or JSON as mappings, lists and text. `where` names the document in errors."""
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"{where} is larger than the limit of {MAX_BYTES >> 20} MiB.")
     try:
         _check_size(content, where)
-        tree = yaml.load(content, _TextLoader)
+        return yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hints = "".join(hint for unseen, hint in _UNSEEN.items() if unseen in content)
@@ -140,7 +141,10 @@ def parse(kind: type[D], content: bytes, where: str) -> D:
         ) from None
     except yaml.YAMLError:
         raise InputError(f"{where} is not YAML or JSON text. Save it as UTF-8.") from None
-    if not isinstance(tree, dict):
+
+
+def parse(kind: type[D], content: bytes, where: str) -> D:
+    if not isinstance(tree := tree_of(content, where), dict):
         keys = ", ".join(name for name, field in kind.model_fields.items() if field.is_required())
         raise InputError(f"{where} should be a YAML or JSON mapping with the keys {keys}.")
     try:

@@ -22,6 +22,8 @@ WarningCode = Literal[
     "not-pooled",
     "constant-model",
     "not-scored",
+    "no-slope",
+    "not-new",
     "other",
 ]
 
@@ -55,7 +57,7 @@ FailureCode = Literal[
 # Why a figure is null.
 AbsenceCode = Literal["withheld", "undefined", "pending"]
 
-Activity = Literal["profiling", "searching", "training", "calibrating", "evaluating"]
+Activity = Literal["profiling", "searching", "training", "calibrating", "evaluating", "describing"]
 
 
 class Notice(Document):

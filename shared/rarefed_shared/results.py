@@ -1,7 +1,7 @@
 """The figures that sites publish and runs report. No numeric library is needed to read them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
@@ -73,6 +73,7 @@ class Curves(Document):
 class Estimate(Document):
     value: float
     interval: tuple[float, float] | None = None
+    p: float | None = Field(None, description="Two-sided, against no difference.")
 
 
 class BetweenSites(Document):
@@ -113,6 +114,19 @@ class Group(Document):
         return self
 
 
+class Comparison(Group):
+    """A given model's figures, on the test rows for which it has a risk."""
+
+    model: Group = Field(description="The study's own model on those same rows.")
+    difference: Estimate | None = Field(None, description="The AUROC of `model` less this one's.")
+    brier_difference: Estimate | None = Field(None, description="Likewise. Lower is better.")
+
+
+class Differences(NamedTuple):
+    auroc: Estimate | None
+    brier: Estimate | None
+
+
 class Performance(Document):
     """Test figures of one site, or of several sites' rows pooled."""
 
@@ -124,22 +138,42 @@ class Performance(Document):
     left_out: Group | None = Field(None, description="A model trained without the site.")
     left_out_recalibrated: Group | None = None
     subgroups: dict[Note, dict[Note, Group]] = Field({}, description="By feature, then by value.")
+    comparisons: dict[Note, Comparison] = {}
 
     def groups(self) -> Iterator[tuple[str, Group]]:
         """All of them, each with a name for people."""
         yield from ((key.replace("_", " "), one) for key, one in self if isinstance(one, Group))
         for feature, levels in self.subgroups.items():
             yield from ((f"{feature}: {value}", one) for value, one in levels.items())
+        yield from ((f"compared: {name}", one) for name, one in self.comparisons.items())
 
     @classmethod
-    def of(cls, groups: Mapping[tuple[str, ...], Group], gain: Estimate | None) -> Self:
-        """From groups named (key,) or (feature, value)."""
+    def of(
+        cls,
+        groups: Mapping[tuple[str, ...], Group],
+        gain: Estimate | None,
+        differences: Mapping[str, Differences],
+    ) -> Self:
+        """From groups named (key,), (feature, value), or by `compared`."""
         subgroups: dict[str, dict[str, Group]] = {}
         for (feature, *value), group in groups.items():
-            if value:
+            if len(value) == 1:
                 subgroups.setdefault(feature, {})[value[0]] = group
+        comparisons = {}
+        for name, (auroc, brier) in differences.items():
+            theirs, ours = (groups[one] for one in compared(name))
+            comparisons[name] = Comparison(
+                **dict(theirs), model=ours, difference=auroc, brier_difference=brier
+            )
         whole = {name[0]: group for name, group in groups.items() if len(name) == 1}
-        return cls.model_validate({**whole, "subgroups": subgroups, "gain": gain})
+        return cls.model_validate(
+            {**whole, "subgroups": subgroups, "gain": gain, "comparisons": comparisons}
+        )
+
+
+def compared(name: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the groups of a given model, and of the study's own on the same rows."""
+    return ("compared", name, "theirs"), ("compared", name, "ours")
 
 
 class Flow(Document):
@@ -150,6 +184,24 @@ class Flow(Document):
     test_rows: Count
     without_outcome: Count | None = Field(description="Rows left out. Null if the count is small.")
     class_counts: dict[Note, Count] | None = Field(description="Null if any count is small.")
+    excluded: tuple[Count, ...] | None = Field(
+        None, max_length=100, description="By each step of the run's flow. Null if one is small."
+    )
+
+
+class FlowStep(Document):
+    requirement: str = Field(description="A criterion, or that there is a risk or an outcome.")
+    excluded: int
+    remaining: int
+
+
+class CohortFlow(Document):
+    """The rows of all sites together, from those that they have to those that the study used."""
+
+    screened: int
+    steps: list[FlowStep]
+    sites_rounded: int = Field(description="They rounded their exclusions at random.")
+    rounding_error: float = Field(description="At most the standard error of each exclusion.")
 
 
 class ColumnSummary(Document):
@@ -164,6 +216,65 @@ class ColumnSummary(Document):
         0, description="At most the standard error that sites' random rounding gives its shares."
     )
     sites_left_out: int = Field(0, description="Of a number's mean: those with too few values.")
+    sites_thinned: int = Field(
+        0, description="Of a derived number's mean: those that set a few patients aside."
+    )
+
+
+class Quartiles(Document):
+    """Each is the nearest multiple of `step` to the lowest value that so many rows do not pass."""
+
+    lower: float
+    median: float
+    upper: float
+    step: float
+
+
+class GroupSummary(Document):
+    """One line of the baseline table, for the rows of one class."""
+
+    rows: int = Field(description="At the sites that it covers.")
+    missing: int
+    count: int | None = Field(None, description="Of a boolean's or a category's value.")
+    mean: float | None = Field(description="For such a value, its share of the known ones.")
+    sd: float | None = None
+    quartiles: Quartiles | None = None
+
+
+class ColumnDescription(Document):
+    """It goes with the line of the baseline table that has the same feature and value."""
+
+    feature: str
+    value: str | None
+    quartiles: Quartiles | None = Field(None, description="Over all rows.")
+    between_sites: float | None = Field(
+        description="The share of its variance that lies between sites, beyond chance (ω²)."
+    )
+    by_class: dict[str, GroupSummary] = {}
+    sites: int = Field(0, description="The number that `by_class` covers.")
+    sites_rounded: int = Field(0, description="Those of them that rounded their counts at random.")
+    rounding_error: float = Field(0, description="At most the standard error of each count.")
+
+
+class Description(Document):
+    sites: list[str] = Field(description="Those that `class_counts` covers.")
+    class_counts: dict[str, int]
+    columns: list[ColumnDescription]
+
+
+class SampleSize(Document):
+    """For developing a model, by the criteria of Riley et al. (2020)."""
+
+    event: str = Field(description="The rarest class, which is set against the rest.")
+    rows: int
+    events: int
+    parameters: int = Field(description="A category has one fewer than its values.")
+    r_squared: float = Field(description="Cox and Snell's, taken as 15% of the most it could be.")
+    criteria: dict[str, int] = Field(description="The rows that each needs.")
+    rows_needed: int
+    events_needed: int
+    is_enough: bool
+    most_parameters: int = Field(description="For which these rows would be enough.")
 
 
 class Trial(Document):

@@ -2,9 +2,6 @@
 
 import hashlib
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -12,21 +9,25 @@ from pydantic import (
     AfterValidator,
     Field,
     SerializerFunctionWrapHandler,
-    StringConstraints,
     field_serializer,
     model_validator,
 )
 
+from rarefed_shared.columns import Feature, Target, Text, distinct, name_key
 from rarefed_shared.documents import Document
+from rarefed_shared.formulas import of_study
 from rarefed_shared.training import Settings, Threshold
 
 MAX_FEATURES = 2_000
-MAX_CATEGORIES = 1_000
 MAX_INPUTS = 10_000
-MAX_CLASSES = 50
 MAX_PARAMETERS = 20_000_000
 MAX_SITES = 2_000
 MAX_SUBGROUPS = 50
+MAX_CRITERIA = 50
+MAX_COMPARED = 10
+
+RUN_ID = r"^[0-9a-f]{12}$"
+VALIDATED = ""  # among a study's given models, the name of the one that it validates
 
 FOLDS = 5
 _PAPERS_TEST_FRACTION = 0.2
@@ -43,67 +44,9 @@ def check_site_name(name: str) -> str:
     return name
 
 
-Text = Annotated[
-    str,
-    StringConstraints(
-        strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$"
-    ),
-]
 SiteName = Annotated[str, AfterValidator(check_site_name)]
+Goal = Literal["train", "describe", "validate"]
 Recipe = Literal["default", "paper-balanced-mixup", "paper-mixup", "paper-no-mixup"]
-
-
-def name_key(name: str) -> str:
-    """What is left of a column's name without its case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
-def value_key(value: str) -> str:
-    """What is left of a value without its case, its spacing or the zeros of `1.0`."""
-    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", name_key(value))
-
-
-def distinct(keys: Iterable[str], what: str) -> None:
-    for key, count in Counter(keys).items():
-        if count > 1:
-            raise ValueError(f'{what} "{key}" appears twice (case and spacing are ignored)')
-
-
-class Feature(Document):
-    type: Literal["number", "boolean", "category"]
-    unit: Text | None = Field(None, description="A number's unit, for people to read.")
-    range: tuple[float, float] | None = Field(None, description="A number's plausible values.")
-    values: tuple[Text, ...] = Field((), max_length=MAX_CATEGORIES, description="The categories.")
-
-    @model_validator(mode="after")
-    def _fits_type(self) -> Self:
-        if self.type != "number" and (self.unit or self.range):
-            raise ValueError("only a number has a unit or a range")
-        if (self.type == "category") != bool(self.values):
-            raise ValueError("a category, and only a category, lists its `values`")
-        if self.range and self.range[0] >= self.range[1]:
-            raise ValueError("a range is [lowest, highest]")
-        distinct(map(value_key, self.values), "the value")
-        return self
-
-    @property
-    def levels(self) -> tuple[str, ...]:
-        """The names of a boolean's or a category's codes 0, 1, …"""
-        return ("no", "yes") if self.type == "boolean" else self.values
-
-
-class Target(Document):
-    column: Text
-    classes: dict[Text, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
-        min_length=2,
-        max_length=MAX_CLASSES,
-        description="Each class and the values that mean it. Of two, the last is the event.",
-    )
-
-    @model_validator(mode="after")
-    def _one_class_each(self) -> Self:
-        distinct((value_key(v) for values in self.classes.values() for v in values), "the value")
-        return self
 
 
 class Federation(Document):
@@ -127,6 +70,34 @@ class Federation(Document):
         return self
 
 
+class GivenModel(Document):
+    """A model that the study does not train."""
+
+    formula: str | None = Field(None, description="Gives the risk of the event, from 0 to 1.")
+    column: Text | None = Field(None, description="A risk that the sites have recorded.")
+    run: str | None = Field(None, description="The id of a finished run, for its model.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(one is not None for _, one in self) != 1:
+            raise ValueError("give one of formula, column and run")
+        if self.run is not None and not re.fullmatch(RUN_ID, self.run):
+            raise ValueError("a run's id has 12 digits and letters. `rarefed runs list` shows them")
+        return self
+
+    @property
+    def as_formula(self) -> str | None:
+        return f"`{self.column}`" if self.column else self.formula
+
+    @property
+    def words(self) -> str:
+        if self.run:
+            return f"the model of run {self.run}"
+        return (
+            f'the recorded risk "{self.column}"' if self.column else f"the formula {self.formula}"
+        )
+
+
 class Evaluation(Document):
     folds: int | None = Field(
         None, ge=3, le=20, description="Of cross-validation. Default: 5, without `test_fraction`."
@@ -136,14 +107,26 @@ class Evaluation(Document):
     leave_one_site_out: bool = Field(
         False, description="Also score each site with a model trained without it."
     )
+    test_when: str | None = Field(None, description="Test on the rows for which this holds.")
+    compare: dict[Text, GivenModel] = Field(
+        {}, max_length=MAX_COMPARED, description="Models to score on the same rows."
+    )
 
 
 class Study(Document):
     """What to predict, from which columns, and how to train."""
 
     name: Text
-    target: Target
-    features: dict[Text, Feature] = Field(min_length=1, max_length=MAX_FEATURES)
+    goal: Goal = "train"
+    target: Target | None = Field(None, description="A study that only describes may have none.")
+    columns: dict[Text, Feature] = Field(
+        {}, max_length=MAX_FEATURES, description="For formulas and subgroups; not predictors."
+    )
+    features: dict[Text, Feature] = Field({}, max_length=MAX_FEATURES)
+    include: tuple[str, ...] = Field(
+        (), max_length=MAX_CRITERIA, description="Criteria. All must hold, and a gap fails."
+    )
+    model: GivenModel | None = Field(None, description="The one to validate.")
     recipe: Recipe = "default"
     training: Settings = Settings()
     federation: Federation = Federation()
@@ -160,18 +143,54 @@ class Study(Document):
         return training.model_dump(mode="json", include=stated, exclude=unused)
 
     @model_validator(mode="after")
-    def _one_way_to_test(self) -> Self:
-        if self.evaluation.folds and self.test_fraction is not None:
-            raise ValueError("give either evaluation.folds or test_fraction, not both")
-        if self.recipe != "default" and self.test_fraction is None and not self.evaluation.folds:
+    def _fits_goal(self) -> Self:
+        if (self.goal == "validate") != bool(self.model):
+            raise ValueError("`goal: validate` and `model` go together")
+        if not (self.target or self.goal == "describe" or (self.model and self.model.run)):
+            raise ValueError("target: is required")
+        if not (self.features or self.model):
+            raise ValueError("features: is required")
+        evaluation = self.evaluation
+        ways = (evaluation.folds, self.test_fraction, evaluation.test_when)
+        if sum(one is not None for one in ways) > 1:
+            raise ValueError(
+                "give only one of evaluation.folds, evaluation.test_when and test_fraction"
+            )
+        if self.model and (any(ways[1:]) or evaluation.leave_one_site_out):
+            raise ValueError(
+                "`goal: validate` scores all rows, so it takes no test_fraction, test_when or "
+                "leave_one_site_out. Choose its patients with `include`"
+            )
+        if self.recipe != "default" and self.goal == "train" and ways == (None,) * 3:
             object.__setattr__(self, "test_fraction", _PAPERS_TEST_FRACTION)
         return self
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if name_key(self.target.column) in map(name_key, self.features):
-            raise ValueError(f'the target "{self.target.column}" cannot also be a feature')
+    def _consistent_columns(self) -> Self:
+        declared = self.declared
+        if self.target and name_key(self.target.column) in map(name_key, declared):
+            raise ValueError(
+                f'the target "{self.target.column}" cannot also be a feature or a column'
+            )
         distinct(map(name_key, self.features), "the feature")
+        distinct(map(name_key, (*self.features, *self.columns)), "the column")
+        if dates := [name for name, one in self.features.items() if one.type == "date"]:
+            raise ValueError(
+                f'the date "{dates[0]}" cannot be a feature. Put it under `columns`, and derive a '
+                "number from it with days(from, to) or years(from, to)"
+            )
+        for name in self.evaluation.subgroups:
+            if name not in declared or not declared[name].levels:
+                raise ValueError(f'the subgroup "{name}" is not a category or boolean of the study')
+        distinct(self.evaluation.subgroups, "the subgroup")
+        if sum(len(declared[n].levels) for n in self.evaluation.subgroups) > MAX_SUBGROUPS:
+            raise ValueError(f"the subgroups have more than {MAX_SUBGROUPS} values in all")
+        if self.formulas.risks and len(self.classes) > 2:
+            raise ValueError("a formula or a recorded risk needs a target with two classes")
+        return self
+
+    @model_validator(mode="after")
+    def _consistent_training(self) -> Self:
         if self.inputs > MAX_INPUTS:
             raise ValueError(f"features and categories make over {MAX_INPUTS:,} inputs")
         widths = (self.inputs, *self.training.hidden, len(self.classes))
@@ -181,29 +200,70 @@ class Study(Document):
         if len(self.classes) > 2 and self.training.threshold != Threshold():
             raise ValueError("a stated sensitivity or risk needs a target with two classes")
         calibrates = self.training.given().get("calibrate", self.recipe == "default")
-        if self.training.threshold.sensitivity and not calibrates:
+        if self.training.threshold.sensitivity and not (calibrates or self.model):
             raise ValueError("a stated sensitivity needs true risks: set training.calibrate")
-        for name in self.evaluation.subgroups:
-            if name not in self.features or self.features[name].type == "number":
-                raise ValueError(f'the subgroup "{name}" is not a category or boolean feature')
-        distinct(self.evaluation.subgroups, "the subgroup")
-        if sum(len(self.features[n].levels) for n in self.evaluation.subgroups) > MAX_SUBGROUPS:
-            raise ValueError(f"the subgroups have more than {MAX_SUBGROUPS} values in all")
         return self
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(self.target.classes)
+        """With no target, all patients are of one."""
+        return tuple(self.target.classes) if self.target else ("all",)
 
     @property
     def folds(self) -> int:
         """Of cross-validation, or 0 with a single split."""
-        return (self.evaluation.folds or FOLDS) if self.test_fraction is None else 0
+        is_split = self.test_fraction is not None or self.evaluation.test_when is not None
+        return self.evaluation.folds or (0 if is_split and self.goal == "train" else FOLDS)
 
     @property
-    def columns(self) -> dict[str, Feature | Target]:
+    def holds_out(self) -> bool:
+        """Whether some rows are only for testing."""
+        return not self.folds and self.test_fraction != 0
+
+    @property
+    def given(self) -> dict[str, GivenModel]:
+        """The models that it scores without training them."""
+        compared = {} if self.goal == "describe" else self.evaluation.compare
+        return {VALIDATED: self.model, **compared} if self.model else compared
+
+    @property
+    def declared(self) -> dict[str, Feature]:
+        """Features and other columns. A recorded risk need not be listed."""
+        declared = self.features | self.columns
+        if recorded := [one.column for one in self.given.values() if one.column]:
+            keys = set(map(name_key, declared))
+            more = {name_key(name): name for name in recorded if name_key(name) not in keys}
+            declared |= dict.fromkeys(more.values(), Feature(type="number"))
+        return declared
+
+    @property
+    def formulas(self) -> of_study.Formulas:
+        models = (
+            (n, text) for n, one in self.given.items() if (text := one.as_formula) is not None
+        )
+        columns = tuple(self.declared.items())
+        return of_study.parsed(columns, self.include, self.evaluation.test_when, tuple(models))
+
+    @property
+    def sources(self) -> dict[str, Feature | Target]:
         """All that a site must read."""
-        return {**self.features, self.target.column: self.target}
+        read = {name: one for name, one in self.declared.items() if one.formula is None}
+        return {**read, self.target.column: self.target} if self.target else {**read}
+
+    @property
+    def analysed(self) -> list[str]:
+        """The columns that figures are made from, and not only the choice of patients."""
+        if any(one.run for one in self.given.values()):
+            return list(self.declared)
+        formulas = self.formulas
+        of_risks = formulas.sheet.program.columns(formulas.risks.values())
+        return list(dict.fromkeys((*self.features, *self.evaluation.subgroups, *of_risks)))
+
+    @property
+    def exclusions(self) -> list[str]:
+        """What a row must have in order to be used, in the order in which that is checked."""
+        has_risk = ["The model gives a risk"] * (VALIDATED in self.formulas.risks)
+        return [*self.include, *has_risk, *["The outcome is known"] * bool(self.target)]
 
     @property
     def inputs(self) -> int:

@@ -5,17 +5,23 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rarefed_shared.columns import Text
 from rarefed_shared.documents import Body
 from rarefed_shared.notices import Activity, FailureCode, HoldCode, Notice
 from rarefed_shared.results import (
     Assessment,
     BetweenSites,
+    CohortFlow,
     ColumnSummary,
+    Comparison,
+    Description,
+    Estimate,
     Metrics,
     Performance,
+    SampleSize,
     Trial,
 )
-from rarefed_shared.study import SiteName, Study, Text
+from rarefed_shared.study import SiteName, Study
 from rarefed_shared.training import MAX_ROUNDS, Settings
 
 RunState = Literal["waiting", "running", "finished", "failed", "cancelled"]
@@ -36,6 +42,7 @@ class RunSite(View):
     test_rows: int | None = None
     without_outcome: int | None = Field(None, description="Rows left out. Null if few.")
     class_counts: dict[str, int] | None = Field(None, description="Null if any count is small.")
+    excluded: list[int] | None = Field(None, description="By the steps of `flow`. Null if few.")
     threshold: float | None = Field(None, description="The risk from which it labels an event.")
     external: bool = Field(False, description="It scored the model without having trained it.")
     rounds_trained: int = Field(0, description="Of the final model. 0 if it never contributed.")
@@ -77,6 +84,10 @@ class Run(RunSummary):
     sites: dict[str, RunSite]
     left_out: dict[str, str] = Field(description="Sites that are no longer in the run, and why.")
     baseline: list[ColumnSummary] = Field(description="The federation's rows.")
+    flow: CohortFlow | None = None
+    description: Description | None = Field(None, description="With `goal: describe`.")
+    sample_size: SampleSize | None = Field(None, description="Unless the goal is to validate.")
+    comparisons: dict[str, Comparison] = Field({}, description="Those of `pooled`.")
     pooled: Performance | None = Field(
         description="Test rows together, of the sites that each group names."
     )
@@ -92,6 +103,17 @@ class Run(RunSummary):
     version: str = Field(description="The aggregator's version when the run began.")
     result_version: int | None = Field(None, description="The one shown, if the run is finished.")
     result_versions: list[ResultVersion] = Field([], description="One for each time it finished.")
+
+
+class RunComparison(View):
+    """Differences are the first run's figure less the second's."""
+
+    first: Run
+    second: Run
+    same_patients: bool = Field(description="Whether both were tested on the very same patients.")
+    difference: Estimate | None = Field(description="In the within-site AUROC.")
+    brier_difference: Estimate | None
+    notes: list[str] = Field(description="How the patients differ, and what else to know.")
 
 
 class RoundSite(View):

@@ -213,6 +213,7 @@ NEEDS = {
     + ", ".join(
         f"GET /v1/runs/{{id}}/{part}"
         for part in ["rounds", "events", "model", "onnx", "report", "curves"]
+        + ["compare/{other}", "compare/{other}/report"]
     ),
     "operator": "POST /v1/runs, DELETE /v1/runs/{id}/sites/{name}, "
     + ", ".join(f"POST /v1/runs/{{id}}/{part}" for part in ["rounds", "cancel", "resume", "sites"]),

@@ -20,6 +20,7 @@ if __name__ == "__main__":
         federation.sites,
         federation.hospitals,
         federation.soak,
+        local.describe,
         local.large,
         breadth.breadth,
         accuracy.accuracy,

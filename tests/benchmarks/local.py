@@ -93,6 +93,25 @@ def load(_):
     ratio("Reading 1,000,000 × 50: Rarefed / pandas with pyarrow", ours, theirs)
 
 
+def describe(_):
+    """Describing a million rows by 50 columns on a real node, against only reading them."""
+    study, table = _large_site(10**6)
+    (site := table.with_name("site.yaml")).write_text(
+        "source: site-1.csv\npolicy: {approval: auto, require_masking: false}"
+    )
+    described, reads, runs = study.model_copy(update={"goal": "describe"}), [], []
+    for turn in range(5):  # a new node each time, which has no snapshot of these rows
+        (folder := harness.scratch() / f"describe-{turn}").mkdir()
+        reads.append(median_seconds(lambda: Cohort.load(SiteFile(source=table), study), 1))
+        with Fleet(folder) as fleet:
+            client = fleet.aggregator()
+            fleet.nodes(client, {"site": site})
+            runs.append(median_seconds(partial(harness.finish, client, described), 1))
+    ratio(
+        "Describing 1,000,000 × 50, submit to finish / reading", np.median(runs), np.median(reads)
+    )
+
+
 def large(_):
     """The default recipe at one site of a million rows, and of ten million."""
     times = []

@@ -75,7 +75,7 @@ def test_onnx_torch_and_the_command_agree_with_predict(exported, tmp_path, site)
         ("weights.safetensors", lambda b: b[:-4] + bytes(4), "do not match"),
         ("weights.safetensors", lambda b: b[:50], "damaged"),
         ("model.json", lambda b: b[:50], "damaged"),
-        ("model.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "newer Rarefed"),
+        ("model.json", lambda b: b.replace(b'"format": 2', b'"format": 3'), "newer Rarefed"),
     ],
 )
 def test_a_damaged_model_is_refused(exported, tmp_path, name, change, message):

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from rarefed.simulation.in_process import federate
 from rarefed_node.gate import disclosure, pools
+from rarefed_node.site_data import SiteData
+from rarefed_node.training.trainer import Trainer
 from rarefed_proto.v1 import masking_pb2 as masking
 from rarefed_shared import coverage
 from rarefed_shared.coverage import HIDES, HIDES_NOBODY, PUBLISHES, Census, Cover
@@ -19,7 +21,8 @@ from tests.support.world import World
 
 
 def moments(values, min_cell):
-    return disclosure.number_moments(values, np.count_nonzero, min_cell)
+    site = SiteData("", cohorts.study(), cohorts.cohort(cohorts.frame(1)), Trainer())
+    return disclosure.number_moments(site, values, np.arange(len(values)), min_cell)
 
 
 def test_moments_do_not_carry_a_few_patients_values():

@@ -124,7 +124,7 @@ def test_one_cohort_in_every_format(tmp_path_factory, urls, patients, order, lar
         for how, source in sources.items():
             try:
                 assert_same(
-                    reading.read(SiteFile(source=source, columns=RULES), STUDY.columns), how
+                    reading.read(SiteFile(source=source, columns=RULES), STUDY.sources), how
                 )
             except DataError as error:
                 # Only text can be ambiguous: by its quotation marks, or by a lone 1.234.
@@ -138,5 +138,5 @@ def test_one_cohort_in_every_format(tmp_path_factory, urls, patients, order, lar
                     ), (how, error)
     site = SiteFile(source=folder, columns=RULES)
     for given_as in (rows, patients, rows.to_dict("list")):
-        table = memory.read(given_as, list(STUDY.columns))
-        assert_same(reading.interpret(table, site, STUDY.columns), "in memory")
+        table = memory.read(given_as, list(STUDY.sources))
+        assert_same(reading.interpret(table, site, STUDY.sources), "in memory")

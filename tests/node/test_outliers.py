@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from rarefed_node.control.check import check
 from rarefed_node.data import outliers
 from rarefed_node.site_file import SiteFile
+from rarefed_shared.columns import Feature
 from rarefed_shared.service import logs
-from rarefed_shared.study import Feature
 from tests.support import cohorts
 
 NUMBER = Feature(type="number")

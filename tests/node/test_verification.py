@@ -303,7 +303,7 @@ def test_a_new_site_scores_only_a_model_that_its_named_trainers_signed(world):
     world.command(commands.score(world.run, world.checkpoint, "d"))
     world.ask("d")
     (asked,) = pending(world, "d")
-    assert (asked.goal, asked.sites) == ("score", ["a", "b", "c"])
+    assert (asked.mode, asked.sites) == ("score", ["a", "b", "c"])
     assert asked.fingerprint == world.states["a"].approvals.newest(0, 1)[0][1].fingerprint
     approve(world).restart_node("d")
     outcomes = Counter()

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from rarefed_shared import documents, recipes
+from rarefed_shared.columns import Feature
 from rarefed_shared.errors import InputError, RarefedError
-from rarefed_shared.study import Feature, Study
+from rarefed_shared.study import Study
 from tests.support import cohorts
 
 BASE = """
@@ -148,15 +149,14 @@ def test_the_digest_is_that_of_the_first_release_whatever_fields_are_added():
     assert digests[0] != released and digests[1] == digests[2]
 
     class LaterFeature(Feature):
-        formula: str | None = None
+        note: str | None = None
 
     class LaterStudy(Study):
         features: dict[str, LaterFeature]
-        goal: str = "train"
 
     def later(text):
         return documents.parse(LaterStudy, text.encode(), "x").digest()
 
     assert later(PINNED) == later(PINNED + "goal: train") == released
-    changed = (PINNED + "goal: describe", PINNED.replace("number,", "number, formula: x,"))
+    changed = (PINNED + "goal: describe", PINNED.replace("number,", "number, note: x,"))
     assert len({released, *map(later, changed), later(PINNED.replace("rounds: 5, ", ""))}) == 4

@@ -8,9 +8,9 @@ from rarefed.simulation import synthetic
 from rarefed.simulation.in_process import federate
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.site_data import SiteData
+from rarefed_shared.columns import Feature
 from rarefed_shared.model.inputs import encode
 from rarefed_shared.steps.context import Findings
-from rarefed_shared.study import Feature
 from tests.support import cohorts
 
 FRESH_ROWS = 15_000

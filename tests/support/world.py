@@ -5,7 +5,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from rarefed_aggregator.access.authority import Authority
-from rarefed_aggregator.run import commands
+from rarefed_aggregator.run import commands, given
 from rarefed_aggregator.run.machine import Machine
 from rarefed_aggregator.run.state import Arrays, RunRecord
 from rarefed_node.link.identity import Identity
@@ -49,15 +49,21 @@ class World:
     def restart_node(self, name):
         self.responders[name] = Responder(self.states[name])
 
-    def begin(self, study, sites=None):
+    def begin(self, study, sites=None, earlier=()):
+        """`earlier` are what `finished` gave for the runs that the study names."""
+        earlier = {one.model.card.run_id: one for one in earlier}
+        study = given.completed(study, earlier)
         self.received, self.commits, self.arrays = [], [], Arrays()
         roster = {name: self.keys[name] for name in sites or self.states}
         run_id = f"{next(self._ids):012x}"
         for responder in self.responders.values():
             responder.keep_only(set())
-        self.commit(commands.start(run_id, study, roster, datetime.now(UTC), "test"))
+        self.commit(commands.start(run_id, study, roster, datetime.now(UTC), "test", earlier))
         self.restart_aggregator()
         return self
+
+    def finished(self):
+        return given.of_run(self.run, self.commits[-1].model)
 
     def commit(self, change):
         self.commits.append(change)

@@ -8,10 +8,10 @@ from fastapi.responses import HTMLResponse
 from rarefed_aggregator.api.context import Leading, Parts
 from rarefed_aggregator.api.runs import TheRun, Version
 from rarefed_aggregator.pages import report
-from rarefed_aggregator.run import results
+from rarefed_aggregator.run import comparison, results
 from rarefed_aggregator.run.state import RunRecord
 from rarefed_shared import views
-from rarefed_shared.errors import ConflictError
+from rarefed_shared.errors import ConflictError, NotFoundError
 from rarefed_shared.model.file import Model
 from rarefed_shared.service import http
 
@@ -22,10 +22,12 @@ _PLOTTED_ROUNDS = 250
 
 def _archive(run: RunRecord, parts: Leading, version: int | None) -> bytes:
     store = parts.coordinator.store
+    if run.study.goal == "describe":
+        raise ConflictError(f"Run {run.id} only describes its patients, so it has no model.")
     if version := version or len(run.versions):
         return store.model(run.id, version)
     if not run.round:
-        raise ConflictError(f"Run {run.id} has not finished a round, so it has no model yet.")
+        raise ConflictError(f"Run {run.id} has no model yet.")
     stored = store.load(run.id)
     return results.model_of(stored.run, stored.arrays.checkpoint).archive()
 
@@ -65,6 +67,30 @@ async def get_report(run: TheRun, parts: Parts, version: Version = None) -> str:
 def get_curves(run: TheRun, parts: Parts) -> str:
     """Each site's loss and AUROC by round, as a fragment of HTML with inline SVG."""
     return report.render_curves(_rounds_to_plot(run, parts))
+
+
+def _compared(run: RunRecord, other: str, parts: Leading) -> views.RunComparison:
+    """The latest version of each."""
+    store, finished = parts.coordinator.store, []
+    if not other.isalnum():
+        raise NotFoundError("There is no such run. `rarefed runs list` shows them.")
+    for one in (run, store.get(other)):
+        if not one.versions:
+            raise ConflictError(f"Run {one.id} has not finished, so it cannot be compared.")
+        finished.append(store.result(one.id, len(one.versions)))
+    return comparison.compare(*finished)
+
+
+@router.get("/compare/{other}")
+def compare_runs(run: TheRun, other: str, parts: Parts) -> views.RunComparison:
+    """This run's figures less another's, paired by patient."""
+    return _compared(run, other, parts)
+
+
+@router.get("/compare/{other}/report", response_class=HTMLResponse)
+def get_comparison(run: TheRun, other: str, parts: Parts) -> str:
+    """The same as one self-contained page, with both decision curves."""
+    return report.render_comparison(_compared(run, other, parts))
 
 
 def _rounds_to_plot(run: RunRecord, parts: Leading) -> list[views.Round]:

@@ -1,6 +1,7 @@
 """Which plots a run has, and what is in each."""
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Literal
 
 from rarefed_aggregator.pages.charts import (
@@ -17,6 +18,7 @@ from rarefed_aggregator.pages.charts import (
 )
 from rarefed_shared import views
 from rarefed_shared.results import Curves, Group, Performance
+from rarefed_shared.stats.metrics import wilson
 
 _SHOWN_FEATURES = 25
 
@@ -30,7 +32,7 @@ def _calibration(shown: list[tuple[str, Curves]], suffix: str) -> Chart:
             "line and dots",
             dash,
         )
-        for (name, points), colour, dash in zip(shown, PALETTE, DASHES, strict=False)
+        for (name, points), colour, dash in zip(shown, cycle(PALETTE), cycle(DASHES))
     ]
     top = max(max(point) for one in series for point in one.points)
     x, y = (axis(label, 0, top, percent=True) for label in ("Predicted risk", "Observed"))
@@ -46,27 +48,33 @@ def _treat_all(curves: Curves, last: float) -> list[tuple[float, float]]:
     return [(t, (prevalence - t) / (1 - t)) for t in thresholds]
 
 
-def _decision(curves: Curves, suffix: str) -> Chart:
-    top = _treat_all(curves, 0)[0][1]  # the prevalence, which no net benefit exceeds
-    useful = [t for t, model, _ in curves.decision if model > 0.03 * top] or [curves.decision[0][0]]
+def _decision(shown: list[tuple[str, Curves]], suffix: str) -> Chart:
+    """Treating all is drawn for the first one's patients."""
+    curves = shown[0][1]
+    top = max(_treat_all(one, 0)[0][1] for _, one in shown)  # no net benefit exceeds the prevalence
+    rows = [row for _, one in shown for row in one.decision]
+    useful = [t for t, model, _ in rows if model > 0.03 * top] or [curves.decision[0][0]]
     x = axis("Risk threshold", 0, min(max([0.05, *useful]) * 1.2, 1), percent=True)
-    y = axis("Net benefit", 0, max(top, 0.001))
-    rows = [row for row in curves.decision if row[0] <= x.high]
-    return Chart(
-        f"Decision curve{suffix}",
-        x,
-        y,
-        [
-            Series(
-                "Model",
-                [(t, model) for t, model, _ in rows],
-                BLUE,
-                "line and dots" if len(rows) < 15 else "line",
-            ),
-            Series("Treat all", _treat_all(curves, x.high), ORANGE, dash="6 3"),
-            Series("Treat none", [(0, 0), (x.high, 0)], GREY, dash="2 2", width=1),
-        ],
-    )
+    y, series = axis("Net benefit", 0, max(top, 0.001)), []
+    for (name, one), colour, dash in zip(shown, cycle(PALETTE), cycle(DASHES)):
+        points = [(t, model) for t, model, _ in one.decision if t <= x.high]
+        series.append(
+            Series(name, points, colour, "line and dots" if len(points) < 15 else "line", dash)
+        )
+    everyone = Series("Treat all", _treat_all(curves, x.high), "#111111", dash="4 3", width=1)
+    nobody = Series("Treat none", [(0, 0), (x.high, 0)], GREY, dash="2 2", width=1)
+    return Chart(f"Decision curve{suffix}", x, y, [*series, everyone, nobody])
+
+
+def side_by_side(groups: Sequence[tuple[str, Group]]) -> Iterator[Chart]:
+    """The decision and calibration curves of several models."""
+    drawn = [(name, curves) for name, one in groups if (curves := one.holding("curves").curves)]
+    for place, first in enumerate(drawn[0][1] if drawn[1:] else ()):
+        suffix = f": {first.event}" * (len(drawn[0][1]) > 1)
+        shown = [(name, curves[place]) for name, curves in drawn if place < len(curves)]
+        if deciding := [one for one in shown if one[1].decision]:
+            yield _decision(deciding, suffix)
+        yield _calibration(shown, suffix)
 
 
 def _distribution(curves: Curves, suffix: str) -> Chart:
@@ -89,7 +97,7 @@ def of_performance(performance: Performance) -> Iterator[Chart]:
     drawn = performance.model.holding("curves").curves
     for place, curves in enumerate(drawn):
         suffix = f": {curves.event}" * (len(drawn) > 1)
-        shown = [("As shipped" if performance.recalibrated else "Model", curves)]
+        shown = [("As it stands" if performance.recalibrated else "Model", curves)]
         shown += [
             (name, theirs[place])
             for name, one in others
@@ -98,7 +106,7 @@ def of_performance(performance: Performance) -> Iterator[Chart]:
         if curves.calibration:
             yield _calibration(shown, suffix)
         if curves.decision and curves.distribution:
-            yield _decision(curves, suffix)
+            yield _decision([("Model", curves)], suffix)
             yield _distribution(curves, suffix)
 
 
@@ -144,6 +152,19 @@ def by_site(run: views.Run, against: str, name: str) -> Chart | None:
         ["Federated", name],
         0.5,
     )
+
+
+def event_shares(run: views.Run) -> Chart | None:
+    """Of the sites that published their counts by class, with Wilson's intervals."""
+    rows, event = [], run.sample_size.event if run.sample_size else run.study.classes[-1]
+    for name, site in run.sites.items():
+        if site.class_counts and site.rows and len(site.class_counts) > 1:
+            share, low, high = (100 * n for n in wilson(site.class_counts[event], site.rows))
+            rows.append((name, [Estimate(share, (low, high))]))
+    if len(rows) < 2 or not run.sample_size:
+        return None
+    overall = 100 * run.sample_size.events / run.sample_size.rows
+    return forest(f'Share of "{event}" by site', "Per cent, and 95% interval", rows, [""], overall)
 
 
 def importance(run: views.Run) -> Chart | None:

@@ -6,9 +6,9 @@ from importlib.resources import files
 
 import jinja2
 
-from rarefed_aggregator.pages import plots, summary
+from rarefed_aggregator.pages import plots, summary, tripod
 from rarefed_shared import documents, views
-from rarefed_shared.results import FEW_EVENTS, Assessment, Group
+from rarefed_shared.results import FEW_EVENTS, Assessment, Estimate, Group
 
 _PLOTTED_SITES = 40  # beyond this, sites have a row in each table but no plots of their own
 
@@ -22,6 +22,18 @@ def _figure(metrics: Assessment, name: str) -> str:
     style = ".0%" if name in _PERCENT else ".3f" if name in ("brier", "loss", "auroc") else "z.2f"
     bounds = metrics.intervals.get(name)
     return f"{value:{style}}" + (f" ({bounds[0]:{style}} to {bounds[1]:{style}})" if bounds else "")
+
+
+def _difference(estimate: Estimate | None, digits: int = 3) -> str:
+    if estimate is None:
+        return "–"
+    text, bounds = f"{estimate.value:+z.{digits}f}", estimate.interval
+    return f"{text} ({bounds[0]:+z.{digits}f} to {bounds[1]:+z.{digits}f})" if bounds else text
+
+
+def _p_value(estimate: Estimate | None) -> str:
+    p = estimate.p if estimate else None
+    return "–" if p is None else "< 0.001" if p < 0.001 else f"{p:.2g}"
 
 
 def _rarest(group: Group) -> int | None:
@@ -39,12 +51,15 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters |= {
         "figure": _figure,
+        "difference": _difference,
+        "p_value": _p_value,
         "rarest": _rarest,
         "held_by": lambda figure, group: group.holding(figure),
         "count": lambda n: "withheld" if n is None else f"{n:,}",
         "number": lambda x: "–" if x is None else f"{x:,.0f}" if abs(x) >= 1e4 else f"{x:.4g}",
     }
-    environment.globals |= {"plots": plots, "FEW_EVENTS": FEW_EVENTS}
+    style = files("rarefed_shared.service").joinpath("static/style.css").read_text("utf-8")
+    environment.globals |= {"plots": plots, "FEW_EVENTS": FEW_EVENTS, "style": style}
     return environment
 
 
@@ -68,9 +83,13 @@ def render(run: views.Run, rounds: Sequence[views.Round]) -> str:
             plot_sites=len(run.sites) <= _PLOTTED_SITES,
             binary=len(run.study.classes) == 2,
             study_yaml=documents.to_yaml(run.study),
-            style=files("rarefed_shared.service").joinpath("static/style.css").read_text("utf-8"),
+            tripod=tripod.items(run),
         )
     )
+
+
+def render_comparison(compared: views.RunComparison) -> str:
+    return _templates().get_template("comparison.html").render(compared=compared, binary=True)
 
 
 def render_curves(rounds: Sequence[views.Round]) -> str:

@@ -30,7 +30,10 @@ def _between(bounds: tuple[float, float] | None, style: str = ".3f") -> str:
 
 
 def sentences(run: views.Run) -> Iterator[str]:
-    yield _training(run)
+    if run.study.goal == "describe":
+        yield from _describing(run)
+        return
+    yield _validating(run) if run.study.model else _training(run)
     tested = run.pooled.model if run.pooled else None
     if tested and tested.rows:
         yield from _testing(run, tested)
@@ -53,17 +56,72 @@ def sentences(run: views.Run) -> Iterator[str]:
             )
 
 
-def _training(run: views.Run) -> str:
-    trained = [site for site in run.sites.values() if site.rounds_trained]
-    rows, classes = sum(site.training_rows or 0 for site in trained), run.study.classes
+def _describing(run: views.Run) -> Iterator[str]:
+    rows = [site.rows for site in run.sites.values() if site.rows]
+    yield f"The study would have {sum(rows):,} rows at {_sites(len(rows))}. Nothing was trained."
+    if not (run.description and run.study.target):
+        return
+    if counted := run.description.sites:
+        counts = run.description.class_counts.items()
+        listed = ", ".join(f'{count:,} "{name}"' for name, count in counts)
+        yield f"By outcome, there are {listed}, at {covered(counted, run)}."
+    else:
+        yield "The counts by outcome are withheld, as they would reveal a small one."
+    if size := run.sample_size:
+        yield (
+            f"That is {'enough' if size.is_enough else 'too few'} to develop a model with "
+            f"{size.parameters} parameters, which needs {size.rows_needed:,} rows and "
+            f"{size.events_needed:,} events. These rows would carry {size.most_parameters}."
+        )
+    elif counted:
+        yield "Some class has no patient, so no model of it can be developed."
+    shares = {
+        one.feature: one.between_sites or 0
+        for one in sorted(run.description.columns, key=lambda one: one.between_sites or 0)
+    }
+    if most := sorted((n for n in shares if shares[n] >= 0.05), key=lambda n: -shares[n])[:5]:
+        listed = ", ".join(f"{name} ({shares[name]:.0%})" for name in most)
+        yield f"By the share of variance between them, sites differ most in {listed}."
+
+
+def _aim(run: views.Run) -> str:
+    classes, target = run.study.classes, run.study.target
     aim = (
         f'the risk of "{classes[1]}"'
         if len(classes) == 2
         else f"which of {len(classes)} classes holds"
     )
+    return f'{aim} (column "{target and target.column}")'
+
+
+def _validating(run: views.Run) -> str:
+    given = run.study.model
+    what = "a published formula" if not given or given.formula else given.words
+    return f"This run validates {what} for {_aim(run)}. No row was sent from its site."
+
+
+def _comparing(run: views.Run) -> Iterator[str]:
+    for name, one in run.comparisons.items():
+        ranked = one.holding("auroc")
+        if not (difference := one.difference):
+            yield f'The comparison with "{name}" is withheld or undefined.'
+            continue
+        is_fewer = run.pooled and one.rows != run.pooled.model.rows
+        yield (
+            f'"{name}" has a within-site AUROC of {ranked.metrics.auroc:.3f}. On those patients, '
+            f"this model's differs by {difference.value:+z.3f}"
+            f"{_between(difference.interval, '+z.3f')}."
+            + f" That is over only {one.rows:,} of the rows, from {covered(one.sites, run)}."
+            * bool(is_fewer)
+        )
+
+
+def _training(run: views.Run) -> str:
+    trained = [site for site in run.sites.values() if site.rounds_trained]
+    rows = sum(site.training_rows or 0 for site in trained)
     partly = sum(site.rounds_trained < run.round for site in trained)
     return (
-        f'This model estimates {aim} (column "{run.study.target.column}") from '
+        f"This model estimates {_aim(run)} from "
         f"{len(run.study.features)} features. It was trained on {rows:,} rows at "
         f"{_sites(len(trained))}, and no row was sent from its site."
         + f" {_sites(partly)} missed some of its {run.round} rounds."
@@ -73,7 +131,9 @@ def _training(run: views.Run) -> str:
 
 def _testing(run: views.Run, tested: Group) -> Iterator[str]:
     how = "held-out rows"
-    if run.study.folds:
+    if run.study.model:
+        how = "rows as it stands"
+    elif run.study.folds:
         how = f"rows by {run.study.folds}-fold cross-validation"
     yield f"It was tested on {tested.rows:,} {how}, from {covered(tested.sites, run)}."
     if (area := run.within_site_auroc) is not None:
@@ -91,13 +151,17 @@ def _testing(run: views.Run, tested: Group) -> Iterator[str]:
     labelled = tested.holding("sensitivity")
     if labelled.metrics.sensitivity is not None and labelled.metrics.ppv is not None:
         yield (
-            f"At the sites' thresholds it flags {labelled.metrics.sensitivity:.0%} of the events, "
+            f"At its thresholds it flags {labelled.metrics.sensitivity:.0%} of the events, "
             f"and {labelled.metrics.ppv:.0%} of those whom it flags have one"
             + f", at {covered(labelled.sites, run)}" * (labelled is not tested)
             + "."
         )
     if (ratio := tested.metrics.observed_expected) is not None and not tested.by_construction:
         yield f"For every 100 events expected, {100 * ratio:.0f} occurred."
+    if run.study.model and (slope := tested.metrics.calibration_slope) is not None:
+        bounds = _between(tested.metrics.intervals.get("calibration_slope"), ".2f")
+        yield f"Its calibration slope is {slope:.2f}{bounds}; under 1, its risks are too extreme."
+    yield from _comparing(run)
     yield from _joining(run)
     if (rarest := min((tested.class_counts or {}).values(), default=0)) < FEW_EVENTS:
         yield (

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from rarefed_aggregator.run import transitions
+from rarefed_aggregator.run import given, transitions
 from rarefed_aggregator.run.state import Change, RunRecord
 from rarefed_shared import learners, sums
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import ConflictError, InputError, NotFoundError
+from rarefed_shared.model.signed import tensor_of
 from rarefed_shared.plan.plan import Plan
 from rarefed_shared.study import Study
 from rarefed_shared.training import MAX_ROUNDS
@@ -23,9 +24,15 @@ _ONLY: dict[transitions.Command, str] = {
 
 
 def start(
-    run_id: str, study: Study, keys: Mapping[str, str], now: datetime, software: str
+    run_id: str,
+    study: Study,
+    keys: Mapping[str, str],
+    now: datetime,
+    software: str,
+    earlier: Mapping[str, given.Earlier] = {},
 ) -> Change:
-    """`keys` has each site of the run, with "" for one that has not enrolled."""
+    """`keys` has each site of the run, with "" for one that has not enrolled. The study has been
+    completed with its `earlier` models."""
     roster = tuple(sorted(keys))
     _check_roster(study, len(roster))
     least = study.federation.min_sites
@@ -37,14 +44,18 @@ def start(
             f"{masks.quorum(len(roster))} of the {len(roster)} have contributed. Raise it, or set "
             "federation.masking to false."
         )
-    plan, tensors, _ = Plan(study=study, roster=roster).start({})
-    _check_size(plan)
+    plan = Plan(study=study, roster=roster, given={n: one.model for n, one in earlier.items()})
+    plan, tensors, _ = plan.start({tensor_of(n): one.weights for n, one in earlier.items()})
+    if plan.trains:
+        _check_size(plan)
     known = {site: key for site, key in keys.items() if key}
     change = Change(
         RunRecord(id=run_id, created_at=now, software=software, training=plan, keys=known)
     )
     change.set_checkpoint(tensors)
     change.tell("state", "started")
+    for warning in given.warnings(earlier, roster):
+        change.warn(warning)
     return change
 
 
@@ -53,7 +64,7 @@ def _check_roster(study: Study, sites: int) -> None:
         raise ConflictError("A run needs a site. Invite one with `rarefed sites invite NAME`.")
     if study.federation.masking and sites < 2:
         raise InputError("federation.masking needs two sites or more.")
-    if study.evaluation.leave_one_site_out and sites < 3:
+    if study.evaluation.leave_one_site_out and study.goal == "train" and sites < 3:
         raise InputError("evaluation.leave_one_site_out needs three sites or more.")
 
 
@@ -69,6 +80,8 @@ def _check_size(plan: Plan) -> None:
 
 def _begin(run: RunRecord, command: transitions.Command) -> Change:
     """A change in which the run is active, if the command makes it so."""
+    if command in ("extend", "score") and not run.training.trains:
+        raise ConflictError(f"Run {run.id} trains no model: its goal is to {run.study.goal}.")
     standing: transitions.Standing = "scoring" if run.scoring else run.status
     if standing == "finished" and not run.verifiable:
         standing = "unsigned"

@@ -106,8 +106,10 @@ class Machine:
             task.masking.contributors.extend(self.asked)
             task.masking.confirmations.update(self._confirmations)
         proof, arrays = self.run.proof, self.arrays
-        if not (self._working and proof and arrays.total is not None):
+        if not self._working:
             return task, {}
+        if not proof or arrays.total is None:  # a run begins with the weights of its given models
+            return task, proofs.prefixed(proofs.CURRENT, arrays.checkpoint)
         if self.run.scoring:
             task.proof = proof.model_dump_json()
             return task, proofs.prefixed(proofs.EARLIER, arrays.earlier)
@@ -280,8 +282,10 @@ class Machine:
                     )
             return change
         final = final or {site: refusal.reason for site, refusal in refusals.items()}
-        sites = len(run.plan.roster)
-        if sites - len(final) < (run.study.federation.min_sites or sites):
+        sites = needed = len(run.plan.roster)
+        if run.study.goal == "describe" and all(refusals[s].code == "policy" for s in final):
+            needed = min(sites, 2)  # that a site is too small is part of the answer
+        if sites - len(final) < (run.study.federation.min_sites or needed):
             error = "\n".join(f"{site}: {reason}" for site, reason in final.items())
             return self._failure(known(FailureCode, refusals[min(final)].code), error)
         if self.awaited and not self.overdue:

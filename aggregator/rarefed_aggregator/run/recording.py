@@ -48,7 +48,9 @@ def _record_reports(change: Change, reports: Reports) -> None:
     # The profile shows this too, but the only site with some class may have left since.
     counts = [run.flows[site].class_counts for site in run.training.roster if site in run.flows]
     names = run.plan.outcome.strata_names
-    require_patients([n for n in names if all(c is not None and not c.get(n) for c in counts)])
+    require_patients(
+        run.plan, [n for n in names if all(c is not None and not c.get(n) for c in counts)]
+    )
     for site, report in reports.items():
         for one in report.warnings:
             change.warn(Notice(code=one.code, message=f"{site}: {one.message}", column=one.column))
@@ -68,9 +70,9 @@ def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports:
     for warning in figures.warnings:
         change.warn(warning)
     if figures.baseline is not None:
-        run.baseline = figures.baseline
+        run.baseline, run.flow = figures.baseline, figures.flow
     if figures.importance is not None:
-        run.pooled, run.importance = figures.pooled, figures.importance
+        run.pooled, run.importance, run.trace = figures.pooled, figures.importance, figures.trace
     if (loss := figures.round_loss) is not None:
         missing = [site for site in run.plan.roster if site not in reports]
         sites = {s: views.RoundSite(loss=r.loss, metrics=_NOT_YET) for s, r in reports.items()}
@@ -88,7 +90,9 @@ def _warn_of_uncovered(change: Change, covered: list[str], reports: Reports) -> 
     if uncovered := [site for site in reports if site not in covered]:
         message = (
             f"The pooled figures leave out {', '.join(uncovered)}, so that no total gives away a "
-            "small count. Each site sees its own figures on its node."
+            "small count."
+            + " Each site sees its own figures on its node."
+            * bool(change.run.pooled)
         )
         change.warn(Notice(code="not-pooled", message=message))
 
@@ -104,9 +108,13 @@ def _finish(change: Change, tensors: Tensors, reports: Reports) -> None:
         change.warn(Notice(code="constant-model", message=message))
     if run.pooled and not run.scoring:
         _warn_of_uncovered(change, run.pooled.model.sites or [], reports)
+    if description := run.training.findings.description:
+        _warn_of_uncovered(change, description.sites, reports)
     change.end("finished")
     version = views.ResultVersion(
         number=len(run.versions) + 1, round=run.round, model_sha256=run.model_sha256
     )
     run.versions += (version,)
-    change.model = results.model_of(run, tensors)
+    change.is_version = True
+    if run.study.goal != "describe":
+        change.model = results.model_of(run, tensors)

@@ -8,13 +8,14 @@ from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.model.file import Fit, Model
 from rarefed_shared.notices import Absence, Hold, undefined
-from rarefed_shared.results import Assessment, Performance
-from rarefed_shared.stats import between_sites
+from rarefed_shared.results import Assessment, Description, Group, Performance, SampleSize
+from rarefed_shared.stats import between_sites, sample_size
 from rarefed_shared.stats.metrics import NO_ROWS
 from rarefed_shared.steps.context import FINAL
 
 _MISSED = Absence(code="undefined", message="the site missed the evaluation's deadline")
 _LEFT = undefined("the site left the run before it was evaluated")
+_DESCRIBED = undefined("the study only describes")
 _NOT_YET = Absence(code="pending", message="the run has not been evaluated")
 
 
@@ -33,7 +34,7 @@ def _site(run: RunRecord, name: str) -> views.RunSite:
     if performance:
         metrics = performance.model.metrics
     elif result:
-        metrics = Assessment.missing(NO_ROWS)
+        metrics = Assessment.missing(_DESCRIBED if run.study.goal == "describe" else NO_ROWS)
     elif name in run.excluded:
         metrics = Assessment.missing(_LEFT)
     elif run.status == "finished":
@@ -74,6 +75,14 @@ def _within_sites(pooled: Performance | None, sites: Mapping[str, views.RunSite]
     return {"within_site_auroc": mean, "within_site_sites": list(areas)}
 
 
+def _sample_size(run: RunRecord) -> SampleSize | None:
+    """Where the counts by class of the rows to train on are known."""
+    counted: Description | Group | None = run.training.findings.description
+    if run.training.trains and run.study.folds and run.pooled:
+        counted = run.pooled.model
+    return sample_size.of(run.study.features, counted.class_counts or {}) if counted else None
+
+
 def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
     """`waiting` names the sites without which the run cannot go on, and why."""
     names = sorted({*run.training.roster, *run.results, *run.rounds_trained})
@@ -95,11 +104,15 @@ def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
         masked=run.training.masked,
         model_sha256=run.model_sha256,
         study=run.study,
-        settings=run.training.findings.settings,
+        settings=run.training.findings.settings if run.training.trains else None,
         trials=list(run.training.findings.trials),
         sites=sites,
         left_out=run.excluded,
         baseline=list(run.baseline),
+        flow=run.flow,
+        description=run.training.findings.description if run.status == "finished" else None,
+        sample_size=_sample_size(run),
+        comparisons=run.pooled.comparisons if run.pooled else {},
         pooled=run.pooled,
         **_within_sites(run.pooled, inside),
         between_sites=between_sites.summary({name: one.metrics for name, one in inside.items()}),

@@ -20,7 +20,8 @@ from rarefed_shared.notices import Activity, FailureCode, Notice
 from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.plan.plan import Plan
 from rarefed_shared.plan.proof import Proof, tensors_digest
-from rarefed_shared.results import ColumnSummary, Flow, Performance
+from rarefed_shared.results import CohortFlow, ColumnSummary, Flow, Performance
+from rarefed_shared.stats.trace import Trace
 from rarefed_shared.study import Study
 
 Status = Literal["active", "finished", "failed", "cancelled"]
@@ -34,6 +35,7 @@ class Contribution(BaseModel):
     report: Report
     stamp: str
     endorsement: str
+    card_signature: str
 
 
 class Seal(BaseModel):
@@ -93,12 +95,15 @@ class RunRecord(BaseModel):
     excluded: dict[str, str] = {}  # sites that are no longer in the run, and why
     flows: dict[str, Flow] = {}
     baseline: tuple[ColumnSummary, ...] = ()
+    flow: CohortFlow | None = None
     last_round: views.Round | None = None
     rounds_trained: dict[str, int] = {}
     versions: tuple[views.ResultVersion, ...] = ()
     model_sha256: str | None = None
     results: dict[str, Report] = {}
     pooled: Performance | None = None
+    trace: Trace | None = None
+    card_signatures: dict[str, str] = {}
     importance: dict[str, float] = {}
     warnings: tuple[Notice, ...] = ()
 
@@ -151,7 +156,8 @@ class Change:
     checkpoint: Tensors | None = None  # None keeps the stored one
     masked_sum: Fixed | None = None  # goes with `run.seal`
     total: Fixed | None = None  # goes with `run.proof`
-    model: Model | None = None  # with it, `run` is also kept as its latest version
+    is_version: bool = False  # whether `run` is also kept as its latest version
+    model: Model | None = None  # of that version
     events: list[views.Event] = field(default_factory=list)
     rounds: list[views.Round] = field(default_factory=list)
 
@@ -167,7 +173,7 @@ class Change:
     def clear_figures(self) -> None:
         """They belong to a version, which keeps them, and not to the model that trains on."""
         run = self.run
-        run.results, run.pooled, run.importance = {}, None, {}
+        run.results, run.pooled, run.importance, run.trace = {}, None, {}, None
         run.warnings = tuple(one for one in run.warnings if one.code not in _OF_A_VERSION)
 
     def prove(
@@ -184,6 +190,8 @@ class Change:
             },
             earlier=brief.plan,
         )
+        signed = ((site, one.card_signature) for site, one in contributions.items())
+        run.card_signatures = {site: signature for site, signature in signed if signature}
         self.total, run.key_id = total, key_id.hex()
         run.training = run.training.pledged(run.proof.pledges)
 

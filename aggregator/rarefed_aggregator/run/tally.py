@@ -39,7 +39,10 @@ class Tally:
             fault = "not in fixed point" if np.isfinite(terms).all() else "not finite"
             raise InputError(f"its terms are {fault}")
         stamped = len(answer.stamp) == PLEDGE_BYTES + NONCE_BYTES
-        if not stamped or len(answer.endorsement) > _MAX_SIGNATURE_BYTES:
+        if (
+            not stamped
+            or max(len(answer.endorsement), len(answer.card_signature)) > _MAX_SIGNATURE_BYTES
+        ):
             raise InputError("its stamp or signature is malformed")
         if not self._brief.masked:
             self._brief.check(self._checkpoint, self.vector(terms), report.flow.training_rows, 1)
@@ -48,7 +51,10 @@ class Tally:
         else:
             self.total += terms
         self._contributions[site] = Contribution(
-            report=report, stamp=answer.stamp.hex(), endorsement=answer.endorsement.hex()
+            report=report,
+            stamp=answer.stamp.hex(),
+            endorsement=answer.endorsement.hex(),
+            card_signature=answer.card_signature.hex(),
         )
 
     def vector(self, tagged: Fixed) -> Vector:
@@ -63,6 +69,8 @@ class Tally:
         rows = report.flow.training_rows
         if not self._run.scoring and (rows != first.training_rows or not rows):
             raise InputError("its training rows are not those that the run began with")
+        if (excluded := report.flow.excluded) and len(excluded) != len(self._run.study.exclusions):
+            raise InputError("its counts of excluded rows have the wrong shape")
         fit = report.calibration
         if fit and not len(fit.intercepts) == len(fit.thresholds) == outputs:
             raise InputError("its calibration has the wrong shape")

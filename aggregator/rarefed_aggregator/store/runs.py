@@ -81,6 +81,7 @@ class RunStore:
             blobs[_TOTAL] = safetensors.numpy.save({_TOTAL: change.total})
         if change.model:
             blobs[_MODEL.format(len(run.versions))] = change.model.archive()
+        if change.is_version:
             blobs[_RESULT.format(len(run.versions))] = state.encode()
         contents: dict[sa.Table, dict[Any, Any]] = {
             tables.blobs: blobs,

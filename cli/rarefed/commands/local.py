@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from rarefed.commands import output
+from rarefed.commands import findings, output
 from rarefed.commands.options import Json, Out, StudyFile
 from rarefed_shared.errors import InputError
 
@@ -76,17 +76,16 @@ def simulate(
         folder, left_out = federation.folder / "sites", dict[str, str]()
         rules = sites.POLICIES[policy]
         if table and site_column:
-            split = partial(sites.from_table, study, table, site_column, min_rows, rules, folder)
+            split = partial(
+                sites.from_table, study, site_file.load(table), site_column, min_rows, rules, folder
+            )
             files, left_out, warnings = output.once_written(split)
         else:
             files = sites.from_files(paths, rules, folder)
             warnings = output.once_written(partial(sites.try_reading, study, files))
         for warning in warnings:
             output.say(f"Warning: {warning}")
-        if unknown := set(study.federation.sites or ()) - files.keys():
-            raise InputError(
-                f"federation.sites names {', '.join(sorted(unknown))}, with no rows here."
-            )
+        simulating.check_study(study, files)
         output.say(f"Starting an aggregator and {len(files)} nodes over mutual TLS…")
         manual = [n for n, f in files.items() if site_file.load(f).policy.approval == "manual"]
         client = federation.enrol(files, with_api=serve or bool(manual))
@@ -97,11 +96,11 @@ def simulate(
             output.say(f"Node {name}: {(state / 'http.url').read_text()} or --state {state}")
         with output.progress() as show:
             run = simulating.run_study(federation, client, study, show)
-        run.left_out |= left_out
-        notes = simulating.export(client, run, files, out)
-        output.show_run(run, as_json)
+        result = simulating.result(client, run.id, files, left_out)
+        notes = result.export(out) + [f"Model: {out / 'model'}"] * bool(result.archive)
+        findings.show_run(result.run, as_json)
         sys.stdout.flush()
-        for line in (*notes, f"Model: {out / 'model'}", f"Report: {out / 'report.html'}"):
+        for line in (*notes, f"Report: {out / 'report.html'}"):
             output.say(line)
         if serve:
             output.say(f"Serving the dashboard at {client.url}. Ctrl-C stops everything.")

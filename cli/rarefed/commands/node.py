@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rarefed.commands import options, output
+from rarefed.commands import findings, options, output
 from rarefed.commands.options import Json, Token, Url
 from rarefed_shared.errors import InputError
 
@@ -102,6 +102,7 @@ def check(site_file: SiteFile, study: options.StudyFile, as_json: Json = False) 
         if verdict.columns:
             classes = ", ".join(f"{name} {count:,}" for name, count in verdict.class_counts.items())
             others = {
+                **{f"excluded by {words}": count for words, count in verdict.excluded.items()},
                 "gathered into another": verdict.gathered_rows,
                 "blank": verdict.blank_rows,
                 "of titles or labels": verdict.heading_rows - 1,
@@ -114,7 +115,7 @@ def check(site_file: SiteFile, study: options.StudyFile, as_json: Json = False) 
             rows = [
                 [c.name, c.source or "(absent)", c.gaps, c.out_of_range] for c in verdict.columns
             ]
-            output.table(["feature", "read from", "gaps", "of which out of range"], rows)
+            output.table(["column", "read from", "gaps", "of which out of range"], rows)
             print()
         for kind, lines in (("Warning", verdict.warnings), ("Problem", verdict.problems)):
             for line in lines:
@@ -205,7 +206,11 @@ def approve(
 ) -> None:
     """Approve a study and its sites, exactly as they were shown."""
     one = _node(state, url, token).approve(study_id, rounds, allow_overlap)
-    output.say(f"Approved {one.study.name} for up to {one.rounds_approved} rounds.")
+    output.say(
+        f"Approved {one.study.name}"
+        + f" for up to {one.rounds_approved} rounds" * (one.study.goal == "train")
+        + "."
+    )
 
 
 @app.command()
@@ -270,7 +275,7 @@ def results(
         output.listing(own, as_json)
     for one in own:
         print(f"Run {one.run_id} ({one.study}) after {one.round} rounds. These stay at the site.")
-        output.show_groups(one.performance)
+        findings.show_groups(one.performance)
 
 
 @app.command()

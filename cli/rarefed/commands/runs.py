@@ -1,11 +1,12 @@
 """`rarefed runs …`"""
 
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rarefed.commands import output
+from rarefed.commands import findings, output
 from rarefed.commands.options import Json, Out, StudyFile, Token, Url, aggregator, group
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def _report(client: "Client", run: "views.Run", wait: bool, as_json: bool) -> No
         output.say(f"Following run {run.id}. Ctrl-C stops following, not the run.")
         with output.progress() as show:
             run = client.wait(run.id, lambda e: show(e) if e.round >= run.round else None)
-    output.show_run(run, as_json)
+    findings.show_run(run, as_json)
     if wait and run.state != "finished":
         raise typer.Exit(1)
 
@@ -100,7 +101,7 @@ def extend(
 @app.command()
 def cancel(run_id: Id, as_json: Json = False, url: Url = None, token: Token = None) -> None:
     """Stop a run. It can be resumed."""
-    output.show_run(aggregator(url, token).cancel(run_id), as_json)
+    findings.show_run(aggregator(url, token).cancel(run_id), as_json)
 
 
 @app.command()
@@ -117,7 +118,7 @@ def drop(
     run_id: Id, site: Site, as_json: Json = False, url: Url = None, token: Token = None
 ) -> None:
     """Go on without a site."""
-    output.show_run(aggregator(url, token).drop(run_id, site), as_json)
+    findings.show_run(aggregator(url, token).drop(run_id, site), as_json)
 
 
 @app.command()
@@ -132,6 +133,29 @@ def score(
     """Score a finished model at a site that did not train it: as it is, then recalibrated."""
     client = aggregator(url, token)
     _report(client, client.score_at(run_id, site), wait, as_json)
+
+
+@app.command()
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="A finished run's id.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another's.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")
+    ] = None,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show A's figures less B's, paired by patient, and both models' net benefit."""
+    client = aggregator(url, token)
+    compared = client.compare(first, second)
+    if as_json:
+        print(compared.model_dump_json(indent=1))
+    else:
+        findings.show_comparison(compared)
+    if out:
+        out.write_bytes(client.comparison_report(first, second))
+        output.say(f"Report: {out}")
 
 
 @app.command()

@@ -9,8 +9,9 @@ from pathlib import Path
 import httpx
 
 from rarefed_shared import documents
+from rarefed_shared.columns import Feature, Target
 from rarefed_shared.errors import InputError
-from rarefed_shared.study import Feature, Study, Target
+from rarefed_shared.study import Study
 
 _UCI = "https://archive.ics.uci.edu/static/public/45/heart+disease.zip"
 _FRAMINGHAM = (

@@ -24,13 +24,13 @@ from rarefed_shared.sums import Vector
 
 def federate(
     study: Study, cohorts: Mapping[str, Cohort], min_cell: int = 1
-) -> tuple[views.Run, Model]:
+) -> tuple[views.Run, Model | None]:
     trainer = Trainer()
     trainer.warm_up()
     gates = {n: Gate(SiteData(n, study, rows, trainer), min_cell) for n, rows in cohorts.items()}
     change = commands.start("0" * 12, study, dict.fromkeys(gates, ""), datetime.now(UTC), "")
     checkpoint: Tensors = {}
-    while change.model is None:
+    while not change.is_version:
         brief, reports = change.run.brief(), {}
         total = Vector(brief.layout, sites=brief.members)
         for name in brief.members:

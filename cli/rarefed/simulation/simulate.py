@@ -1,10 +1,12 @@
 """One run on a local federation, from tables to an export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rarefed.client import Client
+from rarefed.result import Result
 from rarefed.simulation.federation import LocalFederation
 from rarefed_shared import views
 from rarefed_shared.errors import InputError, RarefedError
@@ -12,6 +14,16 @@ from rarefed_shared.study import Study
 
 if TYPE_CHECKING:
     from rarefed_shared.model.inputs import Scaling
+
+
+def check_study(study: Study, sites: Collection[str]) -> None:
+    if named := [one.run for one in study.given.values() if one.run]:
+        raise InputError(
+            f"A simulation has no earlier run {named[0]}. Score its rows with that model, and give "
+            "the risks as `{column: NAME}`; or use an aggregator, such as `simulate --serve` keeps."
+        )
+    if unknown := set(study.federation.sites or ()).difference(sites):
+        raise InputError(f"federation.sites names {', '.join(sorted(unknown))}, with no rows here.")
 
 
 def run_study(
@@ -43,37 +55,37 @@ def run_study(
             raise InputError(run.error or "It was cancelled.")
 
 
-def export(client: Client, run: views.Run, site_files: Mapping[str, Path], out: Path) -> list[str]:
-    notes = client.export(run.id, out)
-    (out / "result.json").write_text(run.model_dump_json(indent=1), encoding="utf-8")
-    if run.left_out:  # the aggregator never heard of the sites that were too small
+def result(
+    client: Client, run_id: str, site_files: Mapping[str, Path], left_out: Mapping[str, str]
+) -> Result:
+    """`left_out` are the sites that were too small, of which the aggregator never heard."""
+    found = client.result(run_id)
+    if left_out:
         from rarefed_aggregator.pages import report
 
-        page = report.render(run, list(client.rounds(run.id)))
-        (out / "report.html").write_text(page, encoding="utf-8")
-    if run.settings and run.settings.scaling == "site-minmax":
-        return _add_site_scaling(run, site_files, out)
-    return notes
+        found.run.left_out |= left_out
+        found = replace(found, report=report.render(found.run, list(client.rounds(run_id))))
+    if found.archive and found.run.settings and found.run.settings.scaling == "site-minmax":
+        return _with_site_scaling(found, found.archive, site_files)
+    return found
 
 
-def _add_site_scaling(run: views.Run, site_files: Mapping[str, Path], out: Path) -> list[str]:
+def _with_site_scaling(found: Result, archive: bytes, site_files: Mapping[str, Path]) -> Result:
     """Minima and maxima never reach the aggregator, but here the nodes' folders are at hand."""
     from rarefed_shared.model.file import Fit, Model
     from rarefed_shared.model.onnx_export import to_onnx
 
-    model = Model.load(out)
+    model, run = Model.from_archive(archive), found.run
     kept = {name: site_files[name].parent / "models" / f"{run.id}.zip" for name in model.card.sites}
     fits = {name: Model.load(file).card.sites[name] for name, file in kept.items() if file.exists()}
     pooled = _pooled([(run.sites[n].training_rows or 0, f.scaling or ()) for n, f in fits.items()])
     federation = Fit(scaling=pooled, calibration=model.card.federation.calibration)
     card = model.card.model_copy(update={"federation": federation, "sites": fits})
     model = Model(card, model.weights)
-    model.save(out / "model")
     try:
-        (out / "model.onnx").write_bytes(to_onnx(model))
+        return replace(found, archive=model.archive(), onnx=to_onnx(model), notes=())
     except InputError as error:
-        return [f"No model.onnx. {error}"]
-    return []
+        return replace(found, archive=model.archive(), notes=(f"No model.onnx. {error}",))
 
 
 def _pooled(scalings: list[tuple[int, "Scaling"]]) -> "Scaling":

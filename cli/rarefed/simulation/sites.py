@@ -9,13 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from rarefed_node import site_file
-from rarefed_node.data import reading, sanity
+from rarefed_node.data import eligibility, reading, sanity
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import DataError
+from rarefed_node.data.table import Table
 from rarefed_node.site_file import ANY_TRAINING, Policy, Rule, SiteFile
+from rarefed_shared.columns import Feature, Target
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import MAX_SITES, Feature, Study, check_site_name
+from rarefed_shared.study import MAX_SITES, Study, check_site_name
 
 POLICIES = {
     # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
@@ -62,17 +64,26 @@ def try_reading(study: Study, site_files: Mapping[str, Path]) -> list[str]:
 
 
 def from_table(
-    study: Study, table: Path, site_column: str, min_rows: int, rules: Policy, folder: Path
+    study: Study,
+    source: SiteFile,
+    site_column: str,
+    min_rows: int,
+    rules: Policy,
+    folder: Path,
+    table: Table | None = None,
 ) -> tuple[dict[str, Path], dict[str, str], list[str]]:
     """Gives each site a table of its own rows alone. Returns the site files, the sites left out
-    and why, and warnings about the table."""
-    source, wanted = site_file.load(table), study.columns
+    and why, and warnings about the table. It is the `source`'s, unless it is at hand."""
+    wanted = study.sources
     if not source.one_row_per:  # so that each node checks and flags the range of its own values
         wanted |= {
-            name: one.model_copy(update={"range": None}) for name, one in study.features.items()
+            name: one.model_copy(update={"range": None})
+            for name, one in wanted.items()
+            if isinstance(one, Feature)
         }
     ids = (source.patient_id,) if source.patient_id else ()
-    interpreted = reading.read(source, wanted, (site_column, *ids))
+    table = table or reading.open_source(source, wanted, (site_column, *ids))
+    interpreted = reading.interpret(table, source, wanted)
     texts, numbers = interpreted.identify(site_column, "--site-column", "site", gaps={""})
     patients = {name: interpreted.identify(name, "`patient_id`", "patient") for name in ids}
     interpreted.faults += sanity.faults(interpreted.require_sound(), source, study)
@@ -90,12 +101,15 @@ def from_table(
     order = np.argsort(numbers, kind="stable")
     by_site = np.split(order, np.cumsum(np.bincount(numbers, minlength=len(names)))[:-1])
 
-    columns = {name: _spelled(study, name, values) for name, values in interpreted.columns.items()}
+    columns = {name: _spelled(wanted[name], values) for name, values in interpreted.columns.items()}
     whole = pa.table(
         columns | {name: pa.array(ids).take(rows) for name, (ids, rows) in patients.items()}
     )
-    known = ~np.isnan(interpreted.columns[study.target.column])
-    gaps = {study.target.column: Rule(missing=("",))}  # what an empty one means is settled
+    failures = eligibility.first_failures(study, interpreted.columns, interpreted.count)
+    known, having = failures == len(study.exclusions), "eligible rows" if study.include else "rows"
+    having += " with an outcome" * bool(study.target)
+    # What an empty outcome means is settled.
+    gaps = {study.target.column: Rule(missing=("",))} if study.target else {}
     files, left_out, min_rows = {}, {}, max(min_rows, rules.min_rows)
     for number, (name, rows) in enumerate(sorted(zip(names, by_site, strict=True))):
         if study.federation.sites and name not in study.federation.sites:
@@ -106,7 +120,7 @@ def from_table(
             else rows
         )
         if len(np.unique(who[known[rows]])) < min_rows:
-            left_out[name] = f"too small to train: fewer than {min_rows} rows with an outcome"
+            left_out[name] = f"too small: fewer than {min_rows} {having}"
             continue
         try:
             check_site_name(name)
@@ -118,14 +132,15 @@ def from_table(
         files[name] = _write(site, own.parent)
         pyarrow.parquet.write_table(whole.take(rows), own, compression="none", use_dictionary=False)
     if not files:
-        raise InputError(f"No site in {table.name} has {min_rows} rows with an outcome.")
+        raise InputError(f"No site in {table.name} has {min_rows} {having}.")
     return files, left_out, warnings
 
 
-def _spelled(study: Study, name: str, values: Values) -> pa.Array:
-    column = study.features.get(name, study.target)
+def _spelled(column: Feature | Target, values: Values) -> pa.Array:
     if not isinstance(column, Feature):
         words = [spellings[0] for spellings in column.classes.values()]
+    elif column.type == "date":
+        return pa.array(values, from_pandas=True).cast(pa.int32()).cast(pa.date32())
     elif not (words := list(column.values)):
         return pa.array(values)
     return pa.array([*words, None]).take(np.fmin(values, len(words)).astype(np.intp))

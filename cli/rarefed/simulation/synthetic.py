@@ -9,8 +9,9 @@ from numpy.random import Generator
 
 from rarefed_shared import documents
 from rarefed_shared.arrays import Doubles
+from rarefed_shared.columns import Feature, Target
 from rarefed_shared.stats.log_odds import sigmoid
-from rarefed_shared.study import Feature, Study, Target
+from rarefed_shared.study import Study
 
 FEATURES = {
     "age": Feature(type="number", unit="years", range=(18, 110)),

@@ -5,6 +5,7 @@ is masked. Each has its own id, so approving one never approves what was not sho
 also covers any request that is safer: some of the same sites, with no fewer contributors.
 """
 
+import hashlib
 import json
 import sqlite3
 from typing import NamedTuple, Self
@@ -14,6 +15,7 @@ from rarefed_node.control import ledger, plain_words
 from rarefed_node.control.store import Store, now
 from rarefed_node.link.signing import digest as digest_of
 from rarefed_shared.errors import NotFoundError, RefusedError
+from rarefed_shared.model.signed import signed_content
 from rarefed_shared.notices import Hold
 from rarefed_shared.plan.messages import Brief
 from rarefed_shared.study import Study
@@ -30,24 +32,39 @@ _BY_NAME = "*"
 
 
 class _Request(NamedTuple):
-    goal: str
+    mode: str
     roster: dict[str, str]
     fewest: int
     masked: bool
+    given: str  # JSON of the earlier models
 
     @classmethod
     def of_brief(cls, brief: Brief) -> Self:
         plan = brief.plan  # scoring adds nothing up, so there is nothing to mask
-        return cls(plan.goal, brief.keys, plan.fewest, plan.masked or plan.goal == "score")
+        given = [
+            views.EarlierModel(
+                run_id=run_id,
+                study=one.card.study,
+                sha256=hashlib.sha256(signed_content(one.card).encode()).hexdigest(),
+                sites=list(one.keys),
+                fingerprint=fingerprint(one.keys),
+            ).model_dump()
+            for run_id, one in plan.given.items()
+        ]
+        masked = plan.masked or plan.mode == "score"
+        return cls(plan.mode, brief.keys, plan.fewest, masked, json.dumps(given))
 
     @classmethod
     def of_row(cls, row: sqlite3.Row) -> Self:
-        return cls(row["goal"], json.loads(row["roster"]), row["fewest"], bool(row["masked"]))
+        return cls(
+            row["mode"], json.loads(row["roster"]), row["fewest"], bool(row["masked"]), row["given"]
+        )
 
     def covers(self, other: "_Request") -> bool:
-        if self.goal != other.goal or self.fewest > other.fewest or self.masked > other.masked:
+        is_the_same = (self.mode, self.given) == (other.mode, other.given)
+        if not is_the_same or self.fewest > other.fewest or self.masked > other.masked:
             return False
-        if self.goal == "score":
+        if self.mode == "score":
             return self.roster == other.roster
         return all(
             site in self.roster and key in ("", self.roster[site])
@@ -61,7 +78,7 @@ class Approvals:
 
     def hold(self, brief: Brief, automatic: bool) -> Hold | None:
         """Notes what is asked. Returns why it must wait, if it must; raises if it was rejected."""
-        digest, rounds = brief.study_digest, brief.plan.rounds
+        digest, rounds = brief.study_digest, _rounds(brief)
         asked = _Request.of_brief(brief)
         with self._store.transaction() as db:
             rows = db.execute(f"{_SELECT} WHERE digest = ?", (digest,)).fetchall()
@@ -133,6 +150,11 @@ class Approvals:
             ledger.note(db, "paused" if paused else "resumed", {})
 
 
+def _rounds(brief: Brief) -> int:
+    """An approval is for some rounds, so a study that trains nothing asks for one."""
+    return max(brief.plan.rounds, 1)
+
+
 def _adopt_keys(db: sqlite3.Connection, rows: list[sqlite3.Row], asked: _Request) -> bool:
     for row in (row for row in rows if f'"{_BY_NAME}"' in row["roster"]):
         keys = json.loads(row["roster"])
@@ -156,10 +178,10 @@ def _note(
     db.execute(stale, (brief.run_id, request_id))
     terms = asked._replace(roster=json.dumps(asked.roster))  # type: ignore[arg-type]
     db.execute(
-        "INSERT INTO requests (id, digest, first_seen, goal, roster, fewest, masked, run_id, "
-        "rounds_asked) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+        "INSERT INTO requests (id, digest, first_seen, mode, roster, fewest, masked, given, "
+        "run_id, rounds_asked) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
         "SET run_id = excluded.run_id, rounds_asked = excluded.rounds_asked",
-        (request_id, digest, now(), *terms, brief.run_id, brief.plan.rounds),
+        (request_id, digest, now(), *terms, brief.run_id, _rounds(brief)),
     )
     return request_id
 
@@ -185,12 +207,13 @@ def _view(row: sqlite3.Row) -> views.AskedStudy:
         id=row["id"],
         state="rejected" if row["rejection"] else "approved" if is_approved else "pending",
         first_seen=row["first_seen"],
-        goal=row["goal"],
+        mode=row["mode"],
         sites=list(request.roster),
         not_enrolled=[site for site, key in request.roster.items() if not key],
         fingerprint=None if _BY_NAME in request.roster.values() else fingerprint(request.roster),
         fewest_contributors=request.fewest,
         masked=request.masked,
+        given=json.loads(request.given),
         rounds_asked=row["rounds_asked"],
         rounds_approved=row["rounds_approved"],
         rejection=row["rejection"],

@@ -13,8 +13,8 @@ from rarefed_node.gate import columns
 from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import SiteFile
 from rarefed_node.training.trainer import Trainer
-from rarefed_shared.steps.site import EVERY_ROW
-from rarefed_shared.study import Study, name_key
+from rarefed_shared.columns import name_key
+from rarefed_shared.study import Study
 
 
 def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
@@ -30,7 +30,7 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     table = interpreted.table
     problems += [fault.located(table.name, audience) for fault in interpreted.faults]
 
-    used = set(map(name_key, study.columns))
+    used = set(map(name_key, study.sources))
     warnings = [
         one.located(table.name, audience) for one in sanity.warnings(interpreted, file, study)
     ]
@@ -41,16 +41,17 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     ]
     counts = np.bincount(cohort.outcomes, minlength=len(study.classes)).tolist()
     class_counts = dict(zip(study.classes, counts, strict=True))
-    if len(cohort.outcomes):
+    if len(cohort.outcomes) or not interpreted.faults:
         problems += [
             f"The site: {one}" for one in limits.against_rows(file.policy, cohort.count_patients())
         ]
-        faulty = {name for name in study.features if _has_fault(file, name, interpreted)}
+    if len(cohort.outcomes):
+        faulty = {name for name in cohort.columns if _has_fault(file, name, interpreted)}
         site = SiteData("", study, cohort, Trainer())
         problems += [f"The site: {one}" for one in floors.against_site(file.policy, site)]
         warnings += [
             one.message
-            for one in columns.warnings(site, site.rows(EVERY_ROW), {}, 1)
+            for one in columns.warnings(site, {}, 1)
             if not (one.code == "empty-column" and one.column in faulty)
         ]
         warnings += [f'No row is of class "{name}".' for name, n in class_counts.items() if not n]
@@ -60,6 +61,7 @@ def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
         warnings=warnings,
         rows=len(cohort.outcomes),
         without_outcome=cohort.without_outcome,
+        excluded=dict(zip(study.exclusions, cohort.excluded, strict=False)),
         blank_rows=int(table.blank.sum()) + table.empty_lines,
         heading_rows=table.heading_rows,
         gathered_rows=int(np.count_nonzero(~table.blank)) - interpreted.count,

@@ -51,6 +51,8 @@ def depends_on_rows(policy: Policy, study: Study) -> bool:
 
 
 def against_site(policy: Policy, site: SiteData) -> Iterator[str]:
+    if site.study.goal != "train":
+        return
     rows, fewest = site.rows(TRAINING), policy.min_update_patients
     if site.cohort.count_patients(rows) < fewest:
         yield f"it needs {fewest} patients to train on (policy.min_update_patients)."
@@ -61,11 +63,8 @@ def against_round(policy: Policy, step: Train, site: SiteData) -> Iterator[str]:
     """The federation's size has settled what the study left open."""
     kinds = {(job.settings, len(site.rows(Rows("training", job.held_out)))) for job in step.jobs}
     objections = {one for kind in kinds for one in _against_settings(policy, *kind)}
-    if (
-        min(min(rows, one.steps(rows) * one.batch_size) for one, rows in kinds)
-        < policy.min_cell
-        > 1
-    ):
+    fewest = min(min(rows, one.steps(rows) * one.batch_size) for one, rows in kinds)
+    if policy.min_cell > 1 and fewest < policy.min_cell:
         objections.add(
             f"a round would train on fewer than {policy.min_cell} rows (policy.min_cell)."
         )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from rarefed_node.control.sketch import Cells, Sketch
 from rarefed_node.data.cohort import Cohort, Hashes, hash_rows, mix
 from rarefed_node.data.table import loose_key
 from rarefed_node.site_file import SiteFile
+from rarefed_shared.columns import Feature, value_key
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import Feature, Study, value_key
+from rarefed_shared.study import Study
 
 
 class Subject(NamedTuple):
@@ -28,6 +29,8 @@ def subject_of(file: SiteFile, name: str) -> Subject:
 
 
 def class_subjects(file: SiteFile, study: Study) -> list[Subject]:
+    if not study.target:
+        return [Subject(" every row")]  # no column's key begins with a space
     column = subject_of(file, study.target.column).column
     return [
         Subject(column, frozenset(map(value_key, codes))) for codes in study.target.classes.values()
@@ -50,37 +53,39 @@ def row_cells(cohort: Cohort) -> Cells:
     """Without identifiers, a row is known by its features."""
     who = cohort.patients
     if who is None:
-        who = hash_rows(cohort.columns.values(), len(cohort.outcomes))
+        who = hash_rows(cohort.predictors.values(), len(cohort.outcomes))
     return Cells(who, who)
 
 
-def _sketches(file: SiteFile, study: Study, cohort: Cohort) -> Iterator[tuple[Subject, Sketch]]:
+def sketches(file: SiteFile, study: Study, cohort: Cohort) -> Iterator[tuple[Subject, Sketch]]:
     rows = row_cells(cohort)
     for place, subject in enumerate(class_subjects(file, study)):
         yield subject, rows.sketch(cohort.outcomes == place)
-    for name, feature in study.features.items():
-        values = cohort.columns[name]
-        yield (
-            subject_of(file, name),
-            feature_cells(feature, values, cohort.patients).sketch(~np.isnan(values)),
-        )
+    declared = study.declared
+    for name, values in cohort.columns.items():
+        cells = feature_cells(declared[name], values, cohort.patients)
+        yield subject_of(file, name), cells.sketch(~np.isnan(values))
 
 
-def record(db: sqlite3.Connection, file: SiteFile, study: Study, cohort: Cohort) -> None:
-    for (column, codes), sketch in _sketches(file, study, cohort):
+def record(db: sqlite3.Connection, run_id: str, listed: Iterable[tuple[Subject, Sketch]]) -> None:
+    for (column, codes), sketch in listed:
         row = column, json.dumps(sorted(codes)), sketch.packed()
         digest = hashlib.sha256(row[1].encode() + row[2]).digest()
-        db.execute("INSERT OR IGNORE INTO history VALUES (NULL, ?, ?, ?, ?)", (*row, digest))
+        insert = "INSERT OR IGNORE INTO history VALUES (NULL, ?, ?, ?, ?, ?)"
+        db.execute(insert, (*row, digest, run_id))
 
 
-def earlier(db: sqlite3.Connection, subject: Subject) -> list[Sketch]:
+class Entry(NamedTuple):
+    sketch: Sketch
+    subject: Subject
+    run_id: str  # the first that had it
+
+
+def earlier(db: sqlite3.Connection, subject: Subject) -> list[Entry]:
     """Oldest first. Two classes are one subject if they share a code."""
-    query = "SELECT codes, sketch FROM history WHERE source_column = ? ORDER BY number"
-    rows = (
-        (frozenset(json.loads(codes)), one) for codes, one in db.execute(query, (subject.column,))
+    query = "SELECT codes, sketch, run_id FROM history WHERE source_column = ? ORDER BY number"
+    entries = (
+        Entry(Sketch.unpacked(one), subject._replace(codes=frozenset(json.loads(codes))), run_id)
+        for codes, one, run_id in db.execute(query, (subject.column,))
     )
-    return [
-        Sketch.unpacked(one)
-        for codes, one in rows
-        if codes == subject.codes or codes & subject.codes
-    ]
+    return [e for e in entries if e.subject == subject or e.subject.codes & subject.codes]

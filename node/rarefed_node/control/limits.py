@@ -22,7 +22,7 @@ def refuse(objections: Iterator[str]) -> None:
 def against_columns(site: SiteFile, study: Study) -> Iterator[str]:
     allowed = site.policy.columns and {loose_key(name) for name in site.policy.columns}
     identifiers = {loose_key(name) for name in (site.patient_id, site.one_row_per) if name}
-    for name in study.columns:
+    for name in study.sources:
         if (local := site.local_name(name)) is None:
             continue
         if loose_key(local) in identifiers:
@@ -33,22 +33,25 @@ def against_columns(site: SiteFile, study: Study) -> Iterator[str]:
 
 def against_rows(policy: Policy, patients: int) -> Iterator[str]:
     if patients < max(policy.min_rows, 1):
-        yield f"it has fewer than {policy.min_rows} patients with an outcome (policy.min_rows)."
+        yield f"it has fewer than {policy.min_rows} patients for this study (policy.min_rows)."
 
 
 def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
     """Before approval, and again at every step. It reads no row."""
     plan = brief.plan
-    if plan.goal == "train":
+    if plan.trains:
         yield from floors.against_study(policy, plan.study)
-    if policy.require_masking and plan.goal == "train" and not plan.masked:
+    if policy.require_masking and plan.mode == "together" and not plan.masked:
         yield (
             "it takes part only in masked runs, which need two sites or more "
             "(policy.require_masking)."
         )
     if plan.rounds > policy.max_rounds:
         yield f"it allows at most {policy.max_rounds:,} rounds (policy.max_rounds)."
-    if learners.of(plan.study).sizes(plan).largest > policy.max_parameters:
+    sizes = [one.card.predictor.size for one in plan.given.values()]
+    if plan.study.goal == "train":
+        sizes.append(learners.of(plan.study).sizes(plan).largest)
+    if max(sizes, default=0) > policy.max_parameters:
         yield f"it allows at most {policy.max_parameters:,} parameters (policy.max_parameters)."
 
 

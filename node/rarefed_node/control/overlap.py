@@ -19,8 +19,9 @@ from rarefed_node.control.sketch import Cells, Sketch
 from rarefed_node.data.cohort import Cohort, Hashes, mix, tell_apart
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Indices, Mask
+from rarefed_shared.columns import Feature
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import Feature, Study
+from rarefed_shared.study import Study
 
 # Holding back more of a class than this would skew the prevalence, so other new rows wait too.
 _HARMLESS_SHARE = 0.1
@@ -35,6 +36,7 @@ class Changes(NamedTuple):
     outcomes_as_before: int = 0
     values_left_out: dict[str, int] = {}
     values_as_before: dict[str, int] = {}  # they lie outside this study's range
+    test_rows_trained_on: int = 0
 
 
 class _Draw(NamedTuple):
@@ -71,8 +73,9 @@ def guarded(
     if changes.rows_left_out or changes.outcomes_as_before:
         cohort = replace(cohort, outcomes=classes).only(kept)
     columns, strays = dict(cohort.columns), dict(cohort.strays)
-    for name, feature in study.features.items():
-        before = earlier(history.subject_of(file, name))
+    declared = study.declared
+    for name in cohort.columns:
+        before, feature = earlier(history.subject_of(file, name)), declared[name]
         values = _column(cohort, name, feature, before, min_cell) if before else columns[name]
         was, now = np.isnan(columns[name]), np.isnan(values)
         for counts, changed in (
@@ -127,6 +130,8 @@ class _Classes:
     def settled(self) -> Indices:
         for place in self._places:
             self._take_back(place)
+        if any(self._cohort.excluded):
+            self._hide_exclusions()
         if (share := self._settle()) > _HARMLESS_SHARE:
             for place in self._places:
                 self._keep_in_proportion(place, share)
@@ -161,6 +166,34 @@ class _Classes:
                 others = (self._of_rows != place) & (self._sizes[self._of_rows] >= self._min_cell)
                 for rows in self._cells.explaining(Sketch(-lost.counts, -lost.sums), others):
                     self._of_rows[rows] = place
+
+    def _hide_exclusions(self) -> None:
+        """Where criteria have taken a few patients from a class, it loses a secret number in all.
+
+        The coordinator chose them. So if they are few altogether, every class loses such a number,
+        or the counts would show theirs. The other classes keep in proportion.
+        """
+        few = [self._few(place) for place in self._places]
+        if not (short := [place for place, one in enumerate(few) if one and one.net < 0]):
+            return
+        nets = [
+            min((d.net for d in self._differences(p)), key=abs, default=0) for p in self._places
+        ]
+        sizes = np.bincount(self._of_rows, minlength=len(nets))
+        is_few, before = -np.minimum(nets, 0).sum() < self._min_cell, sizes - nets
+        is_few &= all(self._earlier)
+        keep, share = sizes.copy(), 0.0
+        for place in np.flatnonzero(before) if is_few else short:
+            lost = (
+                self._min_cell
+                + int(self._draw.ranks[self._of_rows == place].sum()) % self._min_cell
+            )
+            keep[place] = before[place] - lost
+            share = max(share, (lost - (not is_few) * self._min_cell / 2) / before[place])
+        if share > _HARMLESS_SHARE:
+            keep = np.minimum(keep, np.rint((before if is_few else sizes) * (1 - min(share, 0.5))))
+        for place, count in enumerate(np.maximum(sizes - keep, 0).astype(int).tolist()):
+            self._of_rows[self._draw.rows(self._of_rows == place, count, self._of_rows * 0)] = _OUT
 
     def _settle(self) -> float:
         """Returns the largest share of a class that it held back."""

@@ -9,20 +9,49 @@ from rarefed_shared.plan.plan import Plan
 from rarefed_shared.study import Study
 
 
+def _aim(asked: AskedStudy) -> str:
+    study = asked.study
+    if not study.target:
+        return "Describes the patients, and trains nothing."
+    classes = (f"{name}: {', '.join(codes)}" for name, codes in study.target.classes.items())
+    target = f'"{study.target.column}" ({" or ".join(classes)})'
+    if asked.mode == "score":
+        return f"Scores a finished model on all patients, trained to predict {target}."
+    if study.model:
+        return f"Checks and recalibrates a model of {target} on all patients: {study.model.words}"
+    if study.goal == "describe":
+        return f"Describes the patients by {target}, and trains nothing."
+    return f"Trains a model to predict {target}."
+
+
+def _named(sites: list[str]) -> str:
+    return ", ".join(sites[:12]) + (f" and {len(sites) - 12} more" if len(sites) > 12 else "")
+
+
+def _formulas(asked: AskedStudy) -> Iterator[str]:
+    """Each is on one line, so that none can pass for a line of the summary."""
+    study = asked.study
+    lines = [f"Includes only patients for whom: {one}" for one in study.include]
+    lines += [
+        f"Works out {n} as: {one.formula}" for n, one in study.declared.items() if one.formula
+    ]
+    lines += [f"Compares with {one.words}" for name, one in study.given.items() if name]
+    yield from (" ".join(line.split()) for line in lines)
+    for one in asked.given:
+        yield (
+            f"The model of run {one.run_id} ({one.study}) was signed by {_named(one.sites)}. "
+            f"Their fingerprint is {one.fingerprint}, as in their approval of that run."
+        )
+
+
 def summary(asked: AskedStudy) -> list[str]:
-    study, sites = asked.study, asked.sites
-    classes = " or ".join(
-        f"{name}: {', '.join(codes)}" for name, codes in study.target.classes.items()
-    )
-    aim = f'to predict "{study.target.column}" ({classes})'
-    names = ", ".join(sites[:12]) + (f" and {len(sites) - 12} more" if len(sites) > 12 else "")
-    scores = asked.goal == "score"
+    study, names, scores = asked.study, _named(asked.sites), asked.mode == "score"
+    read = [name for name, one in study.declared.items() if not one.formula]
     lines = [
-        f"Scores a finished model on all patients, trained {aim}."
-        if scores
-        else f"Trains a model {aim}.",
-        f"Reads these columns: {', '.join(study.features)}.",
+        " ".join(_aim(asked).split()),
+        f"Reads these columns: {', '.join(read)}.",
         *_bounds(study),
+        *_formulas(asked),
         f"Sites that trained and signed it: {names}." if scores else f"Sites taking part: {names}.",
     ]
     if asked.not_enrolled:
@@ -32,15 +61,15 @@ def summary(asked: AskedStudy) -> list[str]:
             f"Their fingerprint is {asked.fingerprint}. Compare it with their operators, and not "
             "through the coordinator: if one sees another, a site is forged."
         )
-    if not scores:
+    if not scores and study.goal == "train":
         lines += _of_training(asked)
-    if study.evaluation.subgroups:
+    if study.evaluation.subgroups and study.goal != "describe":
         lines.append(f"Reports test figures by {', '.join(study.evaluation.subgroups)}.")
     return [*lines, *_what_leaves(asked)]
 
 
 def _bounds(study: Study) -> Iterator[str]:
-    features = study.features.items()
+    features = study.declared.items()
     if ranges := [f"{name} {span(one)}" for name, one in features if one.range]:
         yield f"Counts a number as missing outside its range: {'; '.join(ranges)}."
     if categories := [f"{name} ({', '.join(one.values)})" for name, one in features if one.values]:
@@ -57,6 +86,8 @@ def _of_training(asked: AskedStudy) -> Iterator[str]:
     )
     if study.folds:
         yield f"Trains on all patients, and tests by {study.folds}-fold cross-validation."
+    elif study.evaluation.test_when:
+        yield f"Tests on the patients for whom: {' '.join(study.evaluation.test_when.split())}"
     else:
         yield f"Holds out {study.test_fraction:.0%} of the patients to test the model."
     if study.evaluation.leave_one_site_out:
@@ -64,7 +95,7 @@ def _of_training(asked: AskedStudy) -> Iterator[str]:
 
 
 def _what_leaves(asked: AskedStudy) -> Iterator[str]:
-    releases = Plan(study=asked.study, goal=asked.goal, roster=tuple(asked.sites)).may_release
+    releases = Plan(study=asked.study, mode=asked.mode, roster=tuple(asked.sites)).may_release
     readable = "; ".join(one.words for one in releases if one.can_be_read)
     yield f"The coordinator can read, of this site alone: {readable}."
     if summed := "; ".join(one.words for one in releases if not one.can_be_read):
@@ -75,6 +106,7 @@ def _what_leaves(asked: AskedStudy) -> Iterator[str]:
             yield f"Masked: it sees only sums over {fewest} sites or more of: {summed}."
         if asked.masked and fewest == 2:
             yield "In a sum over two sites, the other can work out this site's part."
+    if summed and asked.study.goal == "train":
         yield (
             "The model is learnt from your patients, and the coordinator keeps it. Someone who has "
             "a patient's values may be able to tell from it that the patient took part."

@@ -2,12 +2,25 @@
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import structlog
 
-from rarefed_node.control import history, ledger, limits, overlap
+from rarefed_node.control import (
+    earlier_counts,
+    earlier_formulas,
+    earlier_pools,
+    history,
+    ledger,
+    limits,
+    other_patients,
+    overlap,
+)
+from rarefed_node.control.history import Subject
 from rarefed_node.control.overlap import Changes
 from rarefed_node.control.sketch import Sketch
 from rarefed_node.control.store import Store
@@ -56,16 +69,30 @@ class Snapshots:
     def guarded(self, file: SiteFile, site: SiteData) -> tuple[SiteData, Changes]:
         """The rows that a new run may use, given the earlier runs."""
         self._catch_up(file)
+        study, cohort, changes = site.study, site.cohort, Changes()
+        if file.policy.min_cell <= 1:
+            return site, changes
         with self._store.transaction() as db:
             query = "SELECT allow_overlap FROM studies WHERE digest = ?"
-            if file.policy.min_cell <= 1 or db.execute(query, (site.study.digest(),)).fetchone()[0]:
-                return site, Changes()
-        cohort, changes = overlap.guarded(site.cohort, file, site.study, self._earlier)
-        return (
-            self._salted(SiteData(site.name, site.study, cohort, site.trainer))
-            if any(changes)
-            else site
-        ), changes
+            if allows_overlap := db.execute(query, (study.digest(),)).fetchone()[0]:
+                earlier_pools.forget(db, file, list(cohort.columns))
+        counts: earlier_counts.Earlier = (lambda _: []) if allows_overlap else cache(self._counts)
+        if not allows_overlap:
+            earlier = partial(self._earlier, cache(partial(self._of_others, file, site)))
+            cohort, changes = overlap.guarded(cohort, file, study, earlier)
+            if near := earlier_formulas.nearness(cohort, study, earlier):
+                cohort = replace(cohort, near=near)
+        if cohort.excluded and (
+            changes.rows_left_out or not earlier_counts.may_be_exact(file, study, cohort, counts)
+        ):
+            cohort = replace(cohort, has_exact_flow=False)
+        if (asked := cohort.tested) is not None:
+            tested = earlier_counts.safe_test_rows(file, study, cohort, asked, counts)
+            changes = changes._replace(test_rows_trained_on=int(np.count_nonzero(asked & ~tested)))
+            cohort = replace(cohort, tested=tested)
+        if cohort is not site.cohort:
+            site = self._salted(SiteData(site.name, study, cohort, site.trainer))
+        return site, changes
 
     def _salted(self, site: SiteData) -> SiteData:
         with self._store.transaction() as db:
@@ -73,9 +100,31 @@ class Snapshots:
                 site.salt = row["value"]
         return site
 
-    def _earlier(self, subject: history.Subject) -> list[Sketch]:
+    def _counts(self, subject: str) -> list[int]:
         with self._store.transaction() as db:
-            return history.earlier(db, subject)
+            return earlier_counts.earlier(db, subject)
+
+    def _earlier(self, others: Callable[[str], set[Subject]], subject: Subject) -> list[Sketch]:
+        """`others` gives the subjects that a run had of other patients."""
+        with self._store.transaction() as db:
+            entries = history.earlier(db, subject)
+        return [one.sketch for one in entries if one.subject not in others(one.run_id)]
+
+    def _of_others(self, file: SiteFile, site: SiteData, run_id: str) -> set[Subject]:
+        if not (site.study.include or site.study.model):
+            return set()
+        with self._store.transaction() as db:
+            query = "SELECT study, snapshot FROM runs JOIN studies USING (digest) WHERE id = ?"
+            content, snapshot = db.execute(query, (run_id,)).fetchone()
+        study, path = Study.model_validate_json(content), self._path(snapshot)
+        if not (path.exists() and other_patients.are_sought(site, study)):
+            return set()
+        return other_patients.subjects(file, study, Cohort.open(path), site)
+
+    def changed_pools(self, file: SiteFile, site: SiteData, pools: earlier_pools.Pools) -> set[str]:
+        rarest = min(len(rows) for rows in site.by_class if len(rows))
+        with self._store.transaction() as db:
+            return earlier_pools.changed(db, file, rarest, pools)
 
     def _catch_up(self, file: SiteFile) -> None:
         """Enters the runs of format 1 in the history."""
@@ -86,7 +135,8 @@ class Snapshots:
             for run_id, study, snapshot in db.execute(query).fetchall():
                 if self._path(snapshot).exists():
                     cohort = Cohort.open(self._path(snapshot))
-                    history.record(db, file, Study.model_validate_json(study), cohort)
+                    sketches = history.sketches(file, Study.model_validate_json(study), cohort)
+                    history.record(db, run_id, sketches)
                 db.execute("UPDATE runs SET in_history = 1 WHERE id = ?", (run_id,))
 
     def pin(
@@ -109,7 +159,10 @@ class Snapshots:
             db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, 1)", row)
             db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
             db.execute("INSERT OR IGNORE INTO settings VALUES ('salt', ?)", (site.salt,))
-            history.record(db, file, site.study, site.cohort)
+            history.record(db, run_id, history.sketches(file, site.study, site.cohort))
+            of_formulas = earlier_formulas.sketches(site.cohort, site.study)
+            history.record(db, run_id, ((subject, own[0]) for _, subject, own in of_formulas))
+            earlier_counts.record(db, file, site.study, site.cohort)
             if any(changes):
                 ledger.record(db, run_id, "held back", (), json.dumps(changes._asdict()))
                 log.warning(

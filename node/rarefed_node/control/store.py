@@ -47,22 +47,28 @@ _MIGRATIONS = (
     ALTER TABLE runs ADD COLUMN in_history INTEGER NOT NULL DEFAULT 0;
     CREATE TABLE history (
         number INTEGER PRIMARY KEY, source_column TEXT NOT NULL, codes TEXT NOT NULL,
-        sketch BLOB NOT NULL, digest BLOB NOT NULL, UNIQUE (source_column, digest)
+        sketch BLOB NOT NULL, digest BLOB NOT NULL, run_id TEXT NOT NULL,
+        UNIQUE (source_column, digest)
     );
+    CREATE TABLE counts (subject TEXT, count INTEGER, PRIMARY KEY (subject, count)) WITHOUT ROWID;
+    CREATE TABLE pools (
+        source_column TEXT, rarest INTEGER, sites TEXT, PRIMARY KEY (source_column, rarest, sites)
+    ) WITHOUT ROWID;
     CREATE TABLE terms (entry INTEGER PRIMARY KEY REFERENCES ledger (id), content BLOB NOT NULL);
     CREATE TABLE requests (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
         digest TEXT NOT NULL REFERENCES studies (digest), first_seen TEXT NOT NULL,
-        goal TEXT NOT NULL, roster TEXT NOT NULL, fewest INTEGER NOT NULL, masked INTEGER NOT NULL,
+        mode TEXT NOT NULL, roster TEXT NOT NULL, fewest INTEGER NOT NULL, masked INTEGER NOT NULL,
+        given TEXT NOT NULL,
         run_id TEXT, rounds_asked INTEGER NOT NULL, rounds_approved INTEGER NOT NULL DEFAULT 0
     );
     CREATE INDEX requests_by_study ON requests (digest);
     INSERT INTO requests SELECT
-        number, substr(digest, 1, 16), digest, first_seen, 'train',
+        number, substr(digest, 1, 16), digest, first_seen, 'together',
         (SELECT json_group_object(value, '*') FROM json_each(roster)),
         min(json_array_length(roster),
             coalesce(json_extract(study, '$.federation.min_sites'), 1e9)),
-        masked, NULL, rounds_asked, rounds_approved * (masked OR approved_unmasked)
+        masked, '[]', NULL, rounds_asked, rounds_approved * (masked OR approved_unmasked)
         FROM studies;
     ALTER TABLE studies DROP COLUMN first_seen;
     ALTER TABLE studies DROP COLUMN roster;

@@ -8,8 +8,8 @@ import numpy as np
 
 from rarefed_node.data.table import Column
 from rarefed_node.site_file import Rule
+from rarefed_shared.columns import Feature, Target, value_key
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import Feature, Target, value_key
 
 UNREADABLE = np.inf  # stands for a cell that is neither a value nor a gap
 

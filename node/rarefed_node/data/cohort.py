@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,18 +14,20 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from rarefed_node.data import reading, sanity
+from rarefed_node.data import eligibility, reading, sanity
 from rarefed_node.data.problems import Fault
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Indices, Mask
+from rarefed_shared.columns import value_key
 from rarefed_shared.model.inputs import Columns, Values
 from rarefed_shared.service.files import replacing
-from rarefed_shared.study import Study, value_key
+from rarefed_shared.study import Study
 
 Hashes = NDArray[np.uint64]
 
-_SNAPSHOT_FORMAT = "1"
+_FORMAT = "2"  # of a snapshot. It only adds to format 1
+_OPTIONAL_ARRAYS = ("patients", "records", "tested")
 
 
 def mix(hashes: Hashes) -> Hashes:
@@ -70,50 +72,93 @@ def _patients(interpreted: Reading, column: str) -> Hashes:
 
 
 def _with_patients(fault: Fault, interpreted: Reading, patients: Hashes) -> Fault:
+    if not len(fault.rows):
+        return fault
     records = interpreted.records[np.isin(interpreted.table.rows, fault.rows)]
     return replace(fault, patients=len(np.unique(patients[records[records >= 0]])) or None)
 
 
+def _tested(interpreted: Reading, study: Study, patients: Hashes | None, used: Mask) -> Mask | None:
+    """A patient who has a row for training is not tested."""
+    tested = eligibility.for_testing(study, interpreted.columns)
+    if tested is None or patients is None:
+        return tested
+    return tested & ~np.isin(patients, patients[used & ~tested])
+
+
 @dataclass(frozen=True)
 class Cohort:
-    columns: Columns
+    columns: Columns  # those that the study analyses, without the derived ones
     outcomes: Indices  # (rows,): each row's class
     patients: Hashes | None = None
     without_outcome: int = 0
-    out_of_range: dict[str, int] = field(default_factory=dict)  # patients, by feature
-    # By feature, the values that its range made gaps, and NaN elsewhere. A snapshot has none.
+    out_of_range: dict[str, int] = field(default_factory=dict)  # patients, by column
+    # By column, the values that its range made gaps, and NaN elsewhere. A snapshot has none.
     strays: Columns = field(default_factory=dict)
+    records: Indices | None = None  # each row's place in the source, unless all are there
+    tested: Mask | None = None  # under `test_when`
+
+    others: Sequence[str] = ()  # the columns that no feature needs
+    excluded: Sequence[int] = ()  # rows, by the study's exclusions up to that for no outcome
+    fewest_excluded: int = 0  # patients, by any exclusion that has some
+    has_exact_flow: bool = True  # see `earlier_counts`
+    near: Mapping[str, Sequence[int]] = field(default_factory=dict)  # see `earlier_formulas`
 
     @classmethod
     def read(cls, site: SiteFile, study: Study) -> tuple[Self, Reading]:
         """The cohort as far as it could be read, and the faults if there are any."""
-        interpreted = reading.read(site, study.columns, filter(None, [site.patient_id]))
+        interpreted = reading.read(site, study.sources, filter(None, [site.patient_id]))
         patients = _patients(interpreted, site.patient_id) if site.patient_id else None
         if not interpreted.faults:
             interpreted.faults += sanity.faults(interpreted, site, study)
         if interpreted.faults and (patients is not None or site.one_row_per):
             who = np.arange(interpreted.count, dtype=np.uint64) if patients is None else patients
             interpreted.faults = [_with_patients(f, interpreted, who) for f in interpreted.faults]
-        columns, strays = dict(interpreted.columns), {}
-        for name, (rows, values) in interpreted.strays.items():
-            strays[name] = np.full(interpreted.count, np.nan, values.dtype)
+        return cls._eligible(interpreted, study, patients), interpreted
+
+    @classmethod
+    def _eligible(cls, interpreted: Reading, study: Study, patients: Hashes | None) -> Self:
+        sheet, records, steps = study.formulas.sheet, interpreted.count, len(study.exclusions)
+        columns = {name: interpreted.columns[name] for name in sheet.sources(study.analysed)}
+        strays = {}
+        for name in columns.keys() & interpreted.strays.keys():
+            rows, values = interpreted.strays[name]
+            strays[name] = np.full(records, np.nan, values.dtype)
             strays[name][interpreted.records[rows]] = values
-        outcomes = columns.pop(study.target.column)
-        known = ~np.isnan(outcomes)
-        classes, lacking = np.nan_to_num(outcomes).astype(np.intp), int(np.count_nonzero(~known))
-        cohort = cls(columns, classes, patients, lacking, strays=strays)
-        return (
-            cohort.only(known) if lacking else cohort.with_columns(columns, strays)
-        ), interpreted
+        outcomes = interpreted.columns[study.target.column] if study.target else np.zeros(records)
+        failures = eligibility.first_failures(study, interpreted.columns, records)
+        excluded, used = np.bincount(failures, minlength=steps + 1)[:-1].tolist(), failures == steps
+        predictors = set(sheet.sources(list(study.features)) or columns)
+        cohort = cls(
+            columns,
+            np.nan_to_num(outcomes).astype(np.intp),
+            patients,
+            without_outcome=excluded.pop() if study.target else 0,
+            strays={name: strays[name] for name in columns if name in strays},
+            tested=_tested(interpreted, study, patients, used),
+            others=tuple(name for name in columns if name not in predictors),
+            excluded=tuple(excluded),
+        )
+        if excluded:
+            counts = (cohort.count_patients(np.flatnonzero(failures == n)) for n in range(steps))
+            cohort = replace(cohort, fewest_excluded=min(filter(None, counts), default=0))
+        return cohort.with_columns(columns, cohort.strays) if used.all() else cohort.only(used)
+
+    @property
+    def places(self) -> Indices:
+        return np.arange(len(self.outcomes)) if self.records is None else self.records
 
     def only(self, rows: Mask) -> Self:
         columns, strays = (
             {n: v[rows] for n, v in one.items()} for one in (self.columns, self.strays)
         )
-        patients = None if self.patients is None else self.patients[rows]
-        return replace(self, outcomes=self.outcomes[rows], patients=patients).with_columns(
-            columns, strays
-        )
+        return replace(
+            self,
+            outcomes=self.outcomes[rows],
+            patients=None if self.patients is None else self.patients[rows],
+            records=self.places[rows],
+            tested=None if self.tested is None else self.tested[rows],
+        ).with_columns(columns, strays)
 
     def with_columns(self, columns: Columns, strays: Columns) -> Self:
         counts = {
@@ -134,40 +179,66 @@ class Cohort:
         pa.default_memory_pool().release_unused()
         return cohort
 
+    @property
+    def predictors(self) -> Columns:
+        """A row is known by these, so that a subgroup or a compared model changes no split."""
+        return {name: values for name, values in self.columns.items() if name not in self.others}
+
     @cached_property
     def contents(self) -> Hashes:
-        """A hash of each row's values."""
+        """A hash of each row's predictors and outcome."""
         return hash_rows(
-            [*self.columns.values(), self.outcomes.astype(np.float64)], len(self.outcomes)
+            [*self.predictors.values(), self.outcomes.astype(np.float64)], len(self.outcomes)
         )
 
     def count_patients(self, rows: Indices | slice = slice(None)) -> int:
         return len(self.outcomes[rows] if self.patients is None else np.unique(self.patients[rows]))
 
-    def _notes(self) -> dict[str, Any]:
+    def _notes(self, columns: Columns) -> dict[str, Any]:
         return {
-            "names": list(self.columns),
+            "names": list(columns),
             "without_outcome": self.without_outcome,
-            "out_of_range": self.out_of_range,
+            "out_of_range": {n: count for n, count in self.out_of_range.items() if n in columns},
         }
+
+    @property
+    def _later_notes(self) -> dict[str, Any]:
+        """Those of format 2, where they say anything."""
+        notes = {
+            name: getattr(self, name) for name in ("others", "excluded", "fewest_excluded", "near")
+        }
+        notes = {name: note for name, note in notes.items() if note}
+        return notes if self.has_exact_flow else notes | {"has_exact_flow": False}
+
+    def _digest(self, hashes: Hashes, notes: str) -> str:
+        rows = hashes if self.patients is None else mix(hashes + self.patients)
+        return hashlib.sha256(np.sort(rows).tobytes() + notes.encode()).hexdigest()
+
+    @cached_property
+    def secret(self) -> str:
+        """Of what a model is trained on. The same for the same rows in any order."""
+        return self._digest(self.contents, repr(self._notes(self.predictors)))
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for the same rows in any order."""
-        rows = self.contents if self.patients is None else mix(self.contents + self.patients)
-        return hashlib.sha256(np.sort(rows).tobytes() + repr(self._notes()).encode()).hexdigest()
+        """Likewise, of all that a run uses."""
+        if self.tested is None and not self._later_notes:
+            return self.secret
+        more = [self.columns[name] for name in self.others]
+        more += [] if self.tested is None else [self.tested.astype(np.float32)]
+        notes = json.dumps(self._notes(self.columns) | self._later_notes)
+        return self._digest(self.contents + hash_rows(more, len(self.outcomes)), notes)
 
     def save(self, path: Path) -> None:
         arrays: dict[str, NDArray[Any]] = {
             str(i): np.ascontiguousarray(c) for i, c in enumerate(self.columns.values())
         }
         arrays["labels"] = self.outcomes.astype(np.int16)
-        if self.patients is not None:
-            arrays["patients"] = self.patients
-        notes = {"format": _SNAPSHOT_FORMAT, "notes": json.dumps(self._notes())}
+        arrays |= {n: getattr(self, n) for n in _OPTIONAL_ARRAYS if getattr(self, n) is not None}
+        notes = json.dumps(self._notes(self.columns) | self._later_notes)
         with replacing(path) as scratch:
             try:
-                safetensors.numpy.save_file(arrays, scratch, notes)
+                safetensors.numpy.save_file(arrays, scratch, {"format": _FORMAT, "notes": notes})
             except safetensors.SafetensorError as error:
                 raise OSError(str(error)) from None
 
@@ -177,4 +248,5 @@ class Cohort:
             notes = json.loads(file.metadata()["notes"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         columns = {name: arrays[str(i)] for i, name in enumerate(notes.pop("names"))}
-        return cls(columns, arrays["labels"].astype(np.intp), arrays.get("patients"), **notes)
+        notes |= {name: arrays.get(name) for name in _OPTIONAL_ARRAYS}
+        return cls(columns, arrays["labels"].astype(np.intp), **notes)

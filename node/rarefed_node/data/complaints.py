@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from rarefed_node.data import codes
-from rarefed_shared.study import Feature, Target
+from rarefed_shared.columns import Feature, Target
 
 Complaint = tuple[str, str]
 
@@ -45,6 +45,11 @@ def unreadable(name: str, kind: Feature | Target, cells: Sequence[str]) -> Compl
         if all(re.match(r"\s*[<>≤≥]|.*\d\s*\+\s*$", cell) for cell in cells):
             return what, f"{remedy} {under(name)}."
         return what, f"{remedy}, and list codes for no value as `missing: […]`, {under(name)}."
+    if isinstance(kind, Feature) and kind.type == "date":
+        what = "some cells are not dates with a day, a month and a year from 1850 to 2199"
+        if all(re.fullmatch(r"\d{1,5}(\.\d+)?", cell.strip()) for cell in cells):
+            return what, "Programs count days from different years, so export them as dates."
+        return what, f"Correct them, or list codes for no date as `missing: […]` {under(name)}."
     allowed = [value for group in codes.groups_of(kind) for value in group]
     what = "some values are not among the study's"
     if isinstance(kind, Target):
@@ -52,6 +57,34 @@ def unreadable(name: str, kind: Feature | Target, cells: Sequence[str]) -> Compl
     remedy = f"Map them with `values: {{LOCAL: {yaml_text(allowed[-1])}}}` or `missing: […]`"
     listed = ", ".join(allowed[:12]) + ", …" * (len(allowed) > 12)
     return f"{what} ({listed})", f"{remedy} {under(name)}."
+
+
+def date_order(name: str) -> Complaint:
+    return (
+        "nothing shows whether its dates have the day or the month first",
+        f"Which is it? Add `dates: day-first` or `dates: month-first` {under(name)}.",
+    )
+
+
+MIXED_DATES = (
+    "some dates have the day first, and others the month",
+    "Export them in one order, best as 2021-03-31.",
+)
+
+
+def swapped_dates(name: str) -> Complaint:
+    return (
+        "a spreadsheet seems to have swapped the day and the month of some dates",
+        "Export them again. If they are right, add `dates: day-first` (or month-first) "
+        f"{under(name)}.",
+    )
+
+
+def short_year(name: str) -> Complaint:
+    return (
+        "some years have two digits, so their century is not known",
+        f"Add `first_year: YEAR`, the earliest that they can mean, {under(name)}.",
+    )
 
 
 def labelled_number(name: str) -> Complaint:

@@ -13,9 +13,9 @@ from rarefed_node.data.complaints import yaml_text
 from rarefed_node.data.numbers import Numbers
 from rarefed_node.data.problems import DataError, Fault
 from rarefed_node.data.reading import Reading
-from rarefed_node.data.table import Column, loose_key
+from rarefed_node.data.table import Column, Table, loose_key
 from rarefed_node.site_file import Rule, SiteFile
-from rarefed_shared.study import MAX_CLASSES, Text, value_key
+from rarefed_shared.columns import MAX_CLASSES, Text, value_key
 
 _MAX_LEVELS = 50
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d{1,2}[./-]\d{1,2}[./-]\d{2,4}")
@@ -81,7 +81,7 @@ def _feature(name: str, interpreted: Reading, column: Column, rule: Rule) -> str
     if identifiers.is_named_so(name):
         return f"# {key}: left out, likely an identifier by its name"
     if any(_DATE.match(one) for one in tally.sure[:20]):
-        return f"# {key}: left out, a date, which can identify a patient"
+        return f"# {key}: left out, a date. For criteria and formulas, list it under `columns`"
     if identifiers.has_such_values(name, tally.sure, rows, numbers if is_number else None):
         return f"# {key}: left out, likely an identifier: most rows have a value of their own"
     if tally.is_ticked_or_empty:
@@ -147,9 +147,10 @@ def _features(interpreted: Reading, site: SiteFile, target: str) -> Iterator[str
         taken.add(loose_key(name))
 
 
-def draft(site: SiteFile, target: str, name: str) -> str:
+def draft(site: SiteFile, target: str, name: str, table: Table | None = None) -> str:
+    """Of the `table`, or else of the site's source."""
     local = site.local_name(target) or target
-    interpreted = reading.read(site, {}, [local])
+    interpreted = reading.interpret(table or reading.open_source(site, {}, [local]), site, {})
     column = interpreted.locate(local, "Correct --target.")
     interpreted.require_sound()
     assert column

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rarefed_shared.columns import name_key
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import name_key
 
 _NAMES = re.compile(
     r"\b(id|ids|mrn|ssn|nhs|uuid|guid|name|surname|forename|firstname|lastname|initials|address|"

@@ -11,11 +11,8 @@ from rarefed_node.data import codes
 from rarefed_node.data.codes import DOUBTFUL, GAPS, UNREADABLE
 from rarefed_node.data.table import Cells, Column, as_text, to_numpy
 from rarefed_node.site_file import Rule
+from rarefed_shared.columns import EXACT_FROM, LARGEST, value_key
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import value_key
-
-LARGEST = 1e12
-_EXACT_FROM = 2.0**17
 
 _OTHER = {".": ",", ",": "."}
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
@@ -40,17 +37,17 @@ def compact(values: ArrayLike) -> Values:
     """Rounds to float32, which halves a large site's memory. Large values keep every digit, since
     they may differ only in the last ones. The rule is by value, so no other row affects it."""
     values = np.asarray(values)
-    if not np.fmax.reduce(np.abs(values), initial=0) >= _EXACT_FROM:
+    if not np.fmax.reduce(np.abs(values), initial=0) >= EXACT_FROM:
         return values.astype(np.float32, copy=False)
     with np.errstate(over="ignore"):
         return np.where(
-            np.abs(values) >= _EXACT_FROM, values.astype(np.float64), values.astype(np.float32)
+            np.abs(values) >= EXACT_FROM, values.astype(np.float64), values.astype(np.float32)
         )
 
 
 def compact_cells(cells: Cells) -> Cells:
     extremes = pc.min_max(cells).as_py().values()
-    return cells if any(abs(x or 0) >= _EXACT_FROM for x in extremes) else cells.cast(pa.float32())
+    return cells if any(abs(x or 0) >= EXACT_FROM for x in extremes) else cells.cast(pa.float32())
 
 
 def _floats(cells: Cells) -> Values:

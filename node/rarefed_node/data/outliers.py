@@ -3,8 +3,8 @@
 import numpy as np
 
 from rarefed_shared.arrays import Indices
+from rarefed_shared.columns import Feature
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import Feature
 
 _FARTHER = 10  # times as far from the median as the farthest ordinary value
 _MOST = 0.05  # of the values that differ from the median

@@ -14,14 +14,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from rarefed_node.data import codes, complaints, numbers, sources, visits
+from rarefed_node.data import codes, complaints, dates, numbers, sources, visits
 from rarefed_node.data.numbers import Numbers
 from rarefed_node.data.problems import DataError, Fault
 from rarefed_node.data.table import Column, Table, loose_key
 from rarefed_node.site_file import SiteFile, Take
 from rarefed_shared.arrays import Indices, Mask
+from rarefed_shared.columns import Feature, Target, value_key
 from rarefed_shared.model.inputs import Values
-from rarefed_shared.study import Feature, Target, value_key
 
 Wanted = Mapping[str, Feature | Target]
 
@@ -156,16 +156,23 @@ def interpret(table: Table, site: SiteFile, wanted: Wanted) -> Reading:
     parsers = each(lambda name: Numbers(columns[name], site.rule(name)), numeric)
     marks = _decimal_marks(reading, site, parsers)
 
+    questions: dict[str, complaints.Complaint | None] = {}
+
     def convert(name: str) -> Values:
         if name in parsers:
             return parsers[name].read(marks[name])
-        return codes.read(columns[name], wanted[name], site.rule(name))
+        if isinstance(kind := wanted[name], Feature) and kind.type == "date":
+            values, questions[name] = dates.read(name, columns[name], site.rule(name))
+            return values
+        return codes.read(columns[name], kind, site.rule(name))
 
     converted = each(convert, list(columns))
     for name, kind in wanted.items():
         if name not in columns:
             reading.columns[name] = np.full(reading.count, np.nan, np.float32)
             continue
+        if question := questions.get(name):
+            reading.faults.append(Fault(*question, site.local_name(name)))
         if name in parsers and columns[name].labels:
             _check_labelled_numbers(reading, site, name, columns[name], parsers[name])
         reading.columns[name] = _settle(

@@ -5,29 +5,34 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rarefed_node.data import codes, complaints, outliers, visits
+from rarefed_node.data import codes, complaints, eligibility, outliers, visits
 from rarefed_node.data.problems import Fault
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
-from rarefed_shared.study import Feature, Study, Target, value_key
+from rarefed_shared.columns import Feature, Target, value_key
+from rarefed_shared.study import Study
 
 
 def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
-    name = study.target.column
-    local, known = site.local_name(name), ~np.isnan(reading.columns[name])
-    if not known.any():
-        yield Fault("no row has an outcome", column=local)
-    elif _is_yes_or_empty(reading, site, name, study.target):
-        remedy = complaints.empty_may_mean_no(name, study.classes[0])
-        remedy += ' If it means not known, add `missing: [""]` there.'
-        yield Fault("every outcome is the event or is empty", remedy, local)
+    yield from eligibility.faults(study, reading.columns)
+    known = np.ones(reading.count, bool)
+    if study.target:
+        name = study.target.column
+        local, known = site.local_name(name), ~np.isnan(reading.columns[name])
+        if not known.any():
+            yield Fault("no row has an outcome", column=local)
+        elif _is_yes_or_empty(reading, site, name, study.target):
+            remedy = complaints.empty_may_mean_no(name, study.classes[0])
+            remedy += ' If it means not known, add `missing: [""]` there.'
+            yield Fault("every outcome is the event or is empty", remedy, local)
     if site.one_row_per:
         return
     if not site.patient_id and (record := visits.redcap_record_column(reading.table)):
         remedy = f"{complaints.gathering(record)} To keep them apart, name it as `patient_id`."
         yield Fault("it is a REDCap export with several rows for a patient", remedy)
         return
-    for feature in study.features if known.any() and not known.all() else ():
+    features = study.formulas.sheet.sources(list(study.features))
+    for feature in features if known.any() and not known.all() else ():
         present = ~np.isnan(reading.columns[feature])
         if present.sum() >= max(known.sum() / 2, 2) and not present[known].any():
             what = "it has values only in rows that have no outcome"
@@ -37,7 +42,7 @@ def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
 
 def warnings(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
     yield from reading.table.warnings
-    for name, kind in study.columns.items():
+    for name, kind in study.sources.items():
         local, values = site.local_name(name), reading.columns[name]
         if local is None or len(reading.table.find(local)) != 1:
             continue

@@ -15,7 +15,7 @@ from rarefed_node.data.formats import delimited, parquet, statistical, workbook
 from rarefed_node.data.problems import DataError, Fault
 from rarefed_node.data.table import Table, loose_key
 from rarefed_node.site_file import Query, SiteFile
-from rarefed_shared.study import name_key
+from rarefed_shared.columns import name_key
 
 MAX_BYTES = 8 << 30  # of a file, once unpacked
 _MAX_PACKING = 500  # real tables shrink about tenfold

@@ -32,6 +32,9 @@ def _test_patients(sizes: Indices, fraction: float) -> Indices:
 
 
 def split(cohort: Cohort, study: Study) -> Split:
+    if study.goal == "describe":  # it samples nothing and holds nothing out
+        rows = np.arange(len(cohort.outcomes))
+        return Split(rows, rows[:0], np.zeros_like(rows))
     by_row, seed = outcomes.of(study).strata(cohort.outcomes), study.seed
     who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
     ranks = mix(who ^ mix(np.array([seed + 1], np.uint64)))
@@ -45,10 +48,13 @@ def split(cohort: Cohort, study: Study) -> Split:
 
     folds = np.full(len(strata), -1, np.intp)  # -1 marks a test patient
     count, fraction = study.folds or TRAINING_FOLDS, study.test_fraction or 0
+    is_chosen = np.zeros(len(strata), bool)  # by `test_when`
+    if cohort.tested is not None and not study.folds:
+        is_chosen = cohort.tested[order[first]]
     # If all sites dealt from one fold, those with a single event would all put it there.
     dealt = int(ranks.min() % count) if study.folds else 0
     for stratum, held_out in enumerate(_test_patients(np.bincount(strata), fraction).tolist()):
-        members = np.flatnonzero(strata == stratum)
+        members = np.flatnonzero((strata == stratum) & ~is_chosen)
         folds[members[held_out:]] = (dealt + np.arange(len(members) - held_out)) % count
         dealt += len(members) - held_out
     # Test patients are the first of their class, so training rows are ranked afresh: otherwise

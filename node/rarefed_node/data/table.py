@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rarefed_node.data.problems import Fault
 from rarefed_shared.arrays import Mask
-from rarefed_shared.study import name_key
+from rarefed_shared.columns import name_key
 
 MAX_COLUMNS = 20_000
 

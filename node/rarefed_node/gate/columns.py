@@ -6,54 +6,83 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefed_node.data import outliers
+from rarefed_node.data.cohort import mix, tell_apart
 from rarefed_node.data.complaints import span
 from rarefed_node.gate import disclosure
 from rarefed_node.site_data import SiteData
-from rarefed_shared.arrays import Fixed, Indices
+from rarefed_shared.arrays import Fixed, Indices, Mask
+from rarefed_shared.columns import Feature, name_key, value_key
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.notices import SiteWarning, WarningCode
 from rarefed_shared.stats.moments import MAGNITUDE_BINS, Moments, magnitude_vote
-from rarefed_shared.steps.site import SAMPLE_ROWS
-from rarefed_shared.study import Feature, name_key, value_key
+from rarefed_shared.steps.context import seed_of
+from rarefed_shared.steps.site import EVERY_ROW, SAMPLE_ROWS
 from rarefed_shared.sums import Term
 
 _LEAK_AGREEMENT = 0.98
 _LEAK_ROWS = 10  # of each class, or agreement may be chance
 
 
-class _Column(NamedTuple):
+class Column(NamedTuple):
     """What may leave of one feature."""
 
     moments: list[Moments]  # of each input
     fewest: Fixed  # patients that surely have each level, or a number, and then a gap
-    gaps: tuple[int, int, int, bool]  # see GAP_TERMS
+    gaps: tuple[int, int, int, bool, bool]  # see GAP_TERMS
     is_empty: bool
     varies: bool
 
 
-def _column(site: SiteData, name: str, rows: Indices, values: Values, min_cell: int) -> _Column:
+def singled_out(site: SiteData, name: str, min_cell: int, by_class: bool = False) -> Indices | None:
+    """None unless the feature's formula has a small count. Then its rows, where they are known."""
+    if min_cell <= 1 or not site.study.features[name].formula:
+        return None
+    formulas = site.study.formulas
+    watch = formulas.watch([formulas.sheet.derived[name]], by_class)
+    assert watch
+    few = [one.rows for one in site.singling.found(watch) if disclosure.small(one.counts, min_cell)]
+    return np.unique(np.concatenate(few)) if few else None
+
+
+def _without(site: SiteData, values: Values, rows: Indices, few: Indices, min_cell: int) -> Mask:
+    """Which of the rows stay when the `few` are left out, with more by a secret draw. Otherwise
+    the mean, less that of the formula's own columns, would be theirs."""
+    cohort, stays = site.cohort, ~np.isin(rows, few)
+    who = (tell_apart(cohort.contents) if cohort.patients is None else cohort.patients)[rows]
+    ranks = mix(who ^ np.uint64(seed_of(site.salt, int(who[~stays].sum())) % 2**64))
+    return stays & ~np.isin(ranks, np.unique(ranks[stays & ~np.isnan(values)])[:min_cell])
+
+
+def cell_names(site: SiteData, name: str) -> list[tuple[str, str]]:
+    """By which each count is rounded. A derived feature could have any name, so it has none."""
     feature = site.study.features[name]
+    names = [(name_key(name), value_key(one)) for one in (*(feature.levels or ["any"]), "")]
+    return [("", "")] * len(names) if feature.formula else names
+
+
+def _column(site: SiteData, name: str, rows: Indices, values: Values, min_cell: int) -> Column:
+    feature, few = site.study.features[name], singled_out(site, name, min_cell)
     levels = len(feature.levels) or 1  # a number's values are one level. The gaps come after
     cells = (np.fmin(values, levels) if feature.levels else np.isnan(values)).astype(np.intp)
-    patients, counts = (
-        site.patients(rows, cells, levels + 1),
-        np.bincount(cells, minlength=levels + 1),
-    )
+    counts = np.bincount(cells, minlength=levels + 1)
+    patients = counts if site.cohort.patients is None else site.patients(rows, cells, levels + 1)
     fewest, unit, enough = patients.copy(), 0, patients[:levels] >= max(min_cell, 1)
-    if disclosure.small(patients, min_cell):
-        names = ((name_key(name), value_key(one)) for one in (*(feature.levels or ["any"]), ""))
-        counts, unit = disclosure.rounded(counts, names, site.salt, min_cell), min_cell
-        fewest = np.where(patients >= min_cell, min_cell, counts > 0)
+    if disclosure.small(patients, min_cell) or (few is not None):
+        counts = disclosure.rounded(counts, cell_names(site, name), site.salt, min_cell)
+        fewest, unit = np.where(patients >= min_cell, min_cell, counts > 0), min_cell
     gaps = (int(counts[-1]), int(counts.sum()), unit**2)
     if feature.levels:
         seen = int(counts[:levels].sum())
         shares = (counts[feature.type == "boolean" : levels] / max(seen, 1)).tolist()
         inputs = [Moments(seen, share, share * (1 - share)) for share in shares]
-        return _Column(inputs, fewest, (*gaps, False), not enough.any(), enough.sum() > 1)
-    moments = disclosure.number_moments(values, lambda mask: _patients(site, rows[mask]), min_cell)
+        return Column(inputs, fewest, (*gaps, False, False), not enough.any(), enough.sum() > 1)
+    if few is not None:
+        stays = _without(site, values, rows, few, min_cell)
+        rows, values = rows[stays], values[stays]
+    moments = disclosure.number_moments(site, values, rows, min_cell)
     fewest[0] *= bool(moments.rows)
-    is_left_out = bool(patients[0]) and not moments.rows
-    return _Column([moments], fewest, (*gaps, is_left_out), not enough[0], bool(moments.variance))
+    flags = bool(patients[0]) and not moments.rows, few is not None and bool(moments.rows)
+    return Column([moments], fewest, (*gaps, *flags), not enough[0], bool(moments.variance))
 
 
 def _tamed(feature: Feature, values: Values, min_cell: int) -> Values:
@@ -63,18 +92,31 @@ def _tamed(feature: Feature, values: Values, min_cell: int) -> Values:
     )
 
 
-def _patients(site: SiteData, rows: Indices) -> int:
-    return int(site.patients(rows, np.zeros(len(rows), np.intp), 1)[0])
+def tamed(site: SiteData, name: str, min_cell: int) -> Values:
+    return _tamed(site.study.features[name], site.columns[name], min_cell)
 
 
-def moment_terms(site: SiteData, rows: Indices, min_cell: int) -> dict[str, Term]:
+def whole(site: SiteData, name: str, min_cell: int) -> Column:
+    """Over all rows. They are added up in the split's order, so the source's changes no bit."""
+
+    def summarise() -> Column:
+        rows, values = site.rows(EVERY_ROW), tamed(site, name, min_cell)
+        is_in_order = site.study.goal == "describe"
+        return _column(site, name, rows, values if is_in_order else values[rows], min_cell)
+
+    return site.kept(("whole", name), summarise)
+
+
+def moment_terms(site: SiteData, min_cell: int) -> dict[str, Term]:
     columns, votes, negative = [], [], []
     for name, feature in site.study.features.items():
-        values = _tamed(feature, site.columns[name][rows], min_cell)
-        columns.append(_column(site, name, rows, values, min_cell))
+        columns.append(whole(site, name, min_cell))
         if feature.type == "number":
             votes.append(magnitude_vote(columns[-1].moments[0]))
-            negative.append(_patients(site, rows[values < 0]) >= max(min_cell, 1))
+            below = np.flatnonzero(tamed(site, name, min_cell) < 0)
+            negative.append(site.count_patients(below) >= max(min_cell, 1))
+    if not columns:
+        return {}
     return {
         "moments": Term(np.array([one.encode() for column in columns for one in column.moments])),
         "common": Term(np.concatenate([column.fewest for column in columns])),
@@ -84,11 +126,10 @@ def moment_terms(site: SiteData, rows: Indices, min_cell: int) -> dict[str, Term
     }
 
 
-def warnings(
-    site: SiteData, rows: Indices, usual: Mapping[str, float], min_cell: int
-) -> Iterator[SiteWarning]:
+def warnings(site: SiteData, usual: Mapping[str, float], min_cell: int) -> Iterator[SiteWarning]:
     """`usual` is the size of each number across the federation. None holds a value or a count."""
-    sample, uniform = rows[:SAMPLE_ROWS], []
+    rows, uniform = site.rows(EVERY_ROW), []
+    sample = rows[:: -(-len(rows) // SAMPLE_ROWS)]
     strata, nearly = site.outcome.strata(site.y[sample]), " or nearly so" * (min_cell > 1)
 
     def about(name: str, code: WarningCode, words: str) -> SiteWarning:
@@ -99,15 +140,13 @@ def warnings(
         if site.cohort.out_of_range.get(name, 0) >= max(min_cell, 1):
             words = f"has values outside {span(feature)}, which count as missing."
             yield about(name, "out-of-range", words)
-        column = _column(site, name, sample, values, min_cell)
+        column = whole(site, name, min_cell)
         if not column.varies:
-            if len(sample) < len(rows):  # a sample may miss a rare value
-                column = _column(site, name, rows, site.columns[name][rows], min_cell)
             if column.is_empty:
                 yield about(name, "empty-column", f"is empty{nearly}.")
-            elif feature.levels and not column.varies:
+            elif feature.levels:
                 uniform.append(f'"{name}"')  # common at a small site, so they share a line
-            elif not column.varies:
+            else:
                 remedy = f"If a code means missing, add `missing: […]` under columns.{name}."
                 yield about(name, "constant-column", f"is constant{nearly}. {remedy}")
             continue
@@ -117,7 +156,9 @@ def warnings(
                 f"federation. If so, add `scale:` under columns.{name} in the site file."
             )
             yield about(name, "other-unit", words)
-        if _gives_away(feature, values, strata, max(_LEAK_ROWS, min_cell)):
+        if singled_out(site, name, min_cell, True) is None and _gives_away(
+            feature, values, strata, max(_LEAK_ROWS, min_cell)
+        ):
             words = "nearly equals the outcome. Is it known at the time of prediction?"
             yield about(name, "equals-outcome", words)
     if uniform:

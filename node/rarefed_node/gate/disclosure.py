@@ -1,10 +1,11 @@
 """Making counts and sums safe to leave a site. A cell of 1 to `min_cell` − 1 patients is small."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Fixed, Indices, Mask
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.notices import Absence
@@ -33,16 +34,19 @@ def rounded(counts: Indices, names: Iterable[object], salt: str, min_cell: int) 
     return np.asarray((counts + draws) // min_cell * min_cell, np.int64)
 
 
-def number_moments(values: Values, patients: Callable[[Mask], int], min_cell: int) -> Moments:
-    """Of no rows, if few `patients` have a value, or if all but a few have the same: the sum would
-    then be those few patients' own. With a few gaps, the site's mean is weighted by all rows."""
+def number_moments(site: SiteData, values: Values, rows: Indices, min_cell: int) -> Moments:
+    """Of no rows, if few patients have a value, or if all but a few have the same: the sum would
+    then be those few patients' own. With a few gaps, the site's mean is weighted by all `rows`."""
+
+    def patients(among: Mask) -> int:
+        is_by_row = site.cohort.patients is None
+        return int(np.count_nonzero(among)) if is_by_row else site.count_patients(rows[among])
+
     known = ~np.isnan(values)
     if patients(known) < max(min_cell, 1):
         return Moments()
-    seen = values[known].astype(np.float64)
+    seen = values if known.all() else values[known]
     usual = float(np.sort(seen[:_SAMPLE])[min(len(seen), _SAMPLE) // 2])
-    unusual = patients(known & (values != usual))
-    if 0 < unusual < min_cell <= patients(values == usual):
+    if 0 < patients(known & (values != usual)) < min_cell <= patients(values == usual):
         return Moments()
-    rows = len(values) if patients(~known) < min_cell else len(seen)
-    return Moments(rows, float(seen.mean()), float(seen.var())) if unusual else Moments(rows, usual)
+    return Moments.of(seen)._replace(rows=len(values if patients(~known) < min_cell else seen))

@@ -4,14 +4,15 @@ A result leaves only under a release that its step declares, and only into the p
 that the release names. Each kind of result has one rule.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from rarefed_node.gate import columns, disclosure, pools, risks
+from rarefed_node.control.earlier_pools import Pools
+from rarefed_node.gate import columns, description, disclosure, pools, risks
 from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.coverage import CURVES
@@ -41,8 +42,12 @@ class _Passed:
 
 
 class Gate:
-    def __init__(self, site: SiteData, min_cell: int) -> None:
-        self.site, self.min_cell = site, min_cell
+    """`changed` says which of some pools are nearly those of an earlier run."""
+
+    def __init__(
+        self, site: SiteData, min_cell: int, changed: Callable[[Pools], set[str]] = lambda _: set()
+    ) -> None:
+        self.site, self.min_cell, self._changed = site, min_cell, changed
 
     def answer(self, brief: Brief, tensors: Tensors, secret: bytes) -> Answer:
         """Does the step's work. The same brief, tensors and rows always give the same figures.
@@ -50,7 +55,7 @@ class Gate:
         `secret` is known to the step's sites, and not to the aggregator.
         """
         plan, site = brief.plan, self.site
-        flow = self._external_flow if plan.goal == "score" else self._flow
+        flow = self._external_flow if plan.mode == "score" else self._flow
         if brief.layout and brief.step.masking().sum == "none":
             raise AssertionError("the step has a sum that it would not mask")
         terms, fields = Vector(brief.layout), dict[str, object](flow=flow)
@@ -97,13 +102,21 @@ class Gate:
                 return _Passed({result.part: pools.in_own_place(own, plan.roster, site.name)})
             case exact.PoolCounts():
                 return _Passed(pools.probes(result, plan.census, site.name, secret))
+            case exact.PoolHistory():
+                asked = {t: (c, plan.census.tables[t].pool) for t, c in result.columns.items()}
+                near = self._changed(asked) if asked else ()
+                return _Passed({f"changed {table}": Term(np.ones(1)) for table in near})
+            case exact.Exclusions():
+                return _Passed(self._exclusion_terms())
+            case exact.ColumnsByClass() | exact.Sides():
+                return _Passed(self._described(result, plan, secret))
             case exact.Figure():
                 is_small = result.reveals is not None and disclosure.small(result.reveals, min_cell)
                 return _Passed(readable=None if is_small else result.value)
             case exact.ColumnMoments():
-                return _Passed(columns.moment_terms(site, result.rows, min_cell))
+                return _Passed(columns.moment_terms(site, min_cell))
             case exact.ColumnWarnings():
-                warnings = columns.warnings(site, result.rows, result.usual, min_cell)
+                warnings = columns.warnings(site, result.usual, min_cell)
                 return _Passed(readable=tuple(warnings)[:MAX_WARNINGS])
             case exact.TrainingRisks():
                 return _Passed(readable=risks.training_metrics(site, result.scored, min_cell))
@@ -111,12 +124,46 @@ class Gate:
                 whole = risks.performance(site, result, 1, in_pool=False)
                 if min_cell <= 1:
                     return _Passed(readable=whole, own=whole)
-                in_pool = plan.goal == "train" and site.name in plan.census.tables[CURVES].pool
+                in_pool = plan.mode == "together" and site.name in plan.census.tables[CURVES].pool
                 return _Passed(
                     readable=risks.performance(site, result, min_cell, in_pool), own=whole
                 )
             case _:
                 assert_never(result)
+
+    def _described(
+        self, result: exact.ColumnsByClass | exact.Sides, plan: Plan, secret: bytes
+    ) -> dict[str, Term]:
+        site, census, min_cell = self.site, plan.census, self.min_cell
+        if not pools.is_counted(census, site.name, min_cell):
+            return {}
+        covered = {name: site.name in census.covered(t) for name, t in result.tables.items()}
+        if isinstance(result, exact.ColumnsByClass):
+            return description.terms(site, covered, min_cell)
+        return {
+            "sides": description.sides(site, result, covered, min_cell, len(census.sites), secret)
+        }
+
+    @cached_property
+    def _excluded(self) -> tuple[list[int], bool]:
+        """The rows that each of the study's exclusions took, and whether those counts may leave."""
+        cohort = self.site.cohort
+        counts = [*cohort.excluded, *[cohort.without_outcome] * bool(self.site.study.target)]
+        is_small = disclosure.small([*counts, cohort.fewest_excluded], self.min_cell)
+        return counts, cohort.has_exact_flow and not is_small
+
+    def _exclusion_terms(self) -> dict[str, Term]:
+        (counts, is_exact), unit = self._excluded, max(self.min_cell, 1)
+        terms = {
+            "included": Term(np.array([len(self.site.y)])),
+            "excluded": Term(np.array(counts, int)),
+        }
+        if is_exact:
+            return terms
+        rounded = disclosure.rounded(
+            np.array(counts), ["excluded"] * len(counts), self.site.salt, unit
+        )
+        return terms | {"excluded": Term(rounded), "rounded": Term(np.array([1, unit**2]))}
 
     @cached_property
     def _flow(self) -> Flow:
@@ -126,12 +173,13 @@ class Gate:
         # The split is stratified, so the counts of the whole would give those of either side.
         sides = [site.strata_counts(site.rows(side)) for side in (TRAINING, TEST)]
         is_small = disclosure.small(sides, self.min_cell)
-        lacking = site.cohort.without_outcome
+        excluded, is_exact = self._excluded
         return Flow(
             rows=len(site.y),
             training_rows=len(site.rows(TRAINING)),
             test_rows=len(site.y if site.study.folds else site.rows(TEST)),
-            without_outcome=None if disclosure.small(lacking, self.min_cell) else lacking,
+            without_outcome=site.cohort.without_outcome if is_exact else None,
+            excluded=tuple(excluded) if is_exact else None,
             class_counts=None if is_small else dict(zip(names, counts, strict=True)),
         )
 

@@ -31,14 +31,20 @@ def standings(asked: Standings, min_cell: int) -> Indices:
     return np.array(list(map(standing, asked.tables, asked.by_class)))
 
 
-def entering(shares: Shares, census: Census, site: str, min_cell: int) -> dict[str, Term]:
+def is_counted(census: Census, site: str, min_cell: int) -> bool:
     if site not in census.sites:
-        return {}
+        return False
     if min_cell > max(census.min_cells[census.sites.index(site)], 1):
         raise RefusedError(
             "policy",
             "its policy.min_cell has been raised since the run counted its sites. Start a new run.",
         )
+    return True
+
+
+def entering(shares: Shares, census: Census, site: str, min_cell: int) -> dict[str, Term]:
+    if not is_counted(census, site, min_cell):
+        return {}
     entered = (parts for table, parts in shares.by_table.items() if site in census.covered(table))
     return {part: term for parts in entered for part, term in parts.items()}
 

@@ -8,9 +8,17 @@ from rarefed_node.gate import disclosure
 from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Indices
 from rarefed_shared.outcomes.class_risks import ClassRisks
-from rarefed_shared.results import Assessment, Curves, Group, Metrics, Performance
+from rarefed_shared.results import (
+    Assessment,
+    Curves,
+    Differences,
+    Group,
+    Metrics,
+    Performance,
+    compared,
+)
 from rarefed_shared.stats import curves, metrics
-from rarefed_shared.steps import groups
+from rarefed_shared.steps import groups, paired
 from rarefed_shared.steps.exact import TestRisks
 from rarefed_shared.steps.groups import GroupKey, ScoredRows
 
@@ -45,7 +53,13 @@ def performance(site: SiteData, test: TestRisks, min_cell: int, in_pool: bool) -
         for name in scored.keys() & {groups.MODEL, groups.PLAIN, groups.RECALIBRATED}:
             drawn = _curves(site, model, scored[name].summary, min_cell, in_pool)
             assessed[name] = assessed[name].model_copy(update={"curves": list(drawn)})
-    return Performance.of(assessed, gain)
+    differences = {}
+    for given in (key.name[1] for key in test.groups if key.name[2:]):
+        theirs, ours = compared(given)
+        differences[given] = Differences(None, None)
+        if assessed[theirs].rows:
+            differences[given] = paired.at_site(scored[ours].summary, scored[theirs].summary)
+    return Performance.of(assessed, gain, differences)
 
 
 def _group(test: TestRisks, key: GroupKey, min_cell: int) -> Group:

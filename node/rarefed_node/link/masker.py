@@ -127,9 +127,10 @@ class Masker:
         if (draws := brief.step.masking().draws) is None:
             return None
         weights = hashlib.sha256()
-        for name in sorted(brief.step.tensors(plan)):
+        for name in sorted(draws.tensors):
             weights.update(tensors[name].data)
         scaling = [(one.fill, one.offset, one.spread) for one in plan.findings.scaling or ()]
+        assert study.target
         rows = (study.seed, study.test_fraction, list(study.features), study.target.column)
         position = (brief.step.kind, draws.round, brief.members, brief.salt)
         return digest(rows, position, draws.jobs, scaling, weights.digest())

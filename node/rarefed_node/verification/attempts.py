@@ -20,13 +20,13 @@ MAX_VARIANTS = 16
 def check_sites(brief: Brief, site: str, own_key: str) -> None:
     plan, members = brief.plan, brief.members
     named = plan.study.federation.sites or brief.keys
-    if plan.goal == "score":
+    if plan.mode == "score":
         fits = plan.roster == members == (site,) and site not in brief.keys
     else:
-        fits = plan.goal == "train" and plan.roster == tuple(brief.keys) and site in members
+        fits = plan.mode == "together" and plan.roster == tuple(brief.keys) and site in members
     if not fits or brief.keys.keys() - named or list(brief.keys) != sorted(brief.keys):
         raise TamperingError("the step's sites are not the study's.")
-    if plan.goal == "train" and brief.keys[site] != own_key:
+    if plan.mode == "together" and brief.keys[site] != own_key:
         raise TamperingError("the roster has another key under this site's name.")
     if len(members) < plan.fewest or members != tuple(s for s in plan.roster if s in members):
         raise TamperingError("the step has too few of the run's sites, or others.")

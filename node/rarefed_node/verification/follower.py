@@ -18,6 +18,7 @@ from pydantic import ValidationError
 
 from rarefed_node.link.run_key import RedoError, RunKey
 from rarefed_node.link.signing import digest, verifies
+from rarefed_node.verification import given_models
 from rarefed_node.verification.alarms import TamperingError
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared import sums
@@ -97,7 +98,9 @@ class Follower:
         if key is None:
             plan, tensors = _to_score(brief, proof, earlier)
         elif proof is None:
-            plan, tensors, _ = Plan(study=brief.plan.study, roster=brief.plan.roster).start({})
+            plan = Plan(study=brief.plan.study, roster=brief.plan.roster, given=brief.plan.given)
+            weights = given_models.weights(plan, proofs.unprefixed(proofs.CURRENT, sent))
+            plan, tensors, _ = plan.start(weights)
         else:
             plan, tensors = _advanced(proof, earlier, sent, key)
         derived = State.of(_amended(plan, tensors, brief.plan), tensors)
@@ -150,20 +153,20 @@ def _to_score(brief: Brief, proof: Proof | None, earlier: State | None) -> tuple
         for site, signature in proof.endorsements.items()
         if verifies(brief.keys.get(site, ""), bytes.fromhex(signature), signed)
     ]
-    if (plan.goal, plan.stage) != ("train", Evaluating.name) or len(signers) < plan.fewest:
+    if not plan.trains or plan.stage != Evaluating.name or len(signers) < plan.fewest:
         raise TamperingError("the model is not signed by the sites that trained it.")
     return plan.scoring_at(brief.members[0], earlier.tensors), earlier.tensors
 
 
 def _amended(plan: Plan, tensors: Tensors, claimed: Plan) -> Plan:
     """After what a coordinator may do, within the approval: drop sites, and add rounds."""
-    if claimed.goal != "train":
+    if claimed.mode != "together":
         return plan
     if claimed.roster != plan.roster:
         kept = tuple(site for site in plan.roster if site in claimed.roster)
         plan = plan.model_copy(update={"roster": kept})
     added = claimed.added_rounds - plan.added_rounds
-    return plan.extended(added, tensors) if added > 0 else plan
+    return plan.extended(added, tensors) if added > 0 and plan.trains else plan
 
 
 def _is_close_plan(ours: Plan, theirs: Plan) -> bool:

@@ -449,12 +449,15 @@ class Answer(_message.Message):
     MASKING_FIELD_NUMBER: _builtins.int
     STAMP_FIELD_NUMBER: _builtins.int
     ENDORSEMENT_FIELD_NUMBER: _builtins.int
+    CARD_SIGNATURE_FIELD_NUMBER: _builtins.int
     report: _builtins.str
     """JSON of rarefed_shared.plan.messages.Report: what the site's gate lets it publish."""
     stamp: _builtins.bytes
     """The pledge of the site's rows, then the nonce of its tag's pad."""
     endorsement: _builtins.bytes
     """In a run's last step: the site's signature of the finished model."""
+    card_signature: _builtins.bytes
+    """With it: a signature of the model's card alone, by which a later study can take that model."""
     @_builtins.property
     def ticket(self) -> Global___Ticket: ...
     @_builtins.property
@@ -467,10 +470,11 @@ class Answer(_message.Message):
         masking: _masking_pb2.MaskingReply | None = ...,
         stamp: _builtins.bytes = ...,
         endorsement: _builtins.bytes = ...,
+        card_signature: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["masking", b"masking", "ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["endorsement", b"endorsement", "masking", b"masking", "report", b"report", "stamp", b"stamp", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_signature", b"card_signature", "endorsement", b"endorsement", "masking", b"masking", "report", b"report", "stamp", b"stamp", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,7 +23,7 @@ class NetworkLearner:
 
     def rounds(self, context: Context) -> int:
         settings = context.findings.settings
-        chose_its_own = self.searches and context.goal == "alone"
+        chose_its_own = self.searches and context.mode == "alone"
         added = 0 if chose_its_own else context.added_rounds
         return (settings.rounds if settings else recipes.most_rounds(context.study)) + added
 
@@ -47,7 +47,7 @@ class _Fitting:
         if context.findings.round:
             return Move(self._train(context, context.findings.round))
         models = context.findings.models or _as_stated(context)
-        if context.study.evaluation.leave_one_site_out and context.goal == "train":
+        if context.study.evaluation.leave_one_site_out and context.mode == "together":
             models = models | {
                 model_without(site): models[FINAL].model_copy(update={"without": site})
                 for site in context.roster

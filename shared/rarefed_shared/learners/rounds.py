@@ -19,7 +19,7 @@ def initial(context: Context, jobs: Iterable[Job]) -> Tensors:
 
 
 def next_round(context: Context, jobs: Iterable[Job], done: int, pause: int) -> Train:
-    end = pause if context.goal == "alone" else done + 1
+    end = pause if context.mode == "alone" else done + 1
     begun = tuple(job for job in jobs if end + job.ahead > 0)
     return Train(round=end, span=end - done, jobs=begun)
 
@@ -33,7 +33,7 @@ def averaged(context: Context, step: Train, tensors: Tensors, total: Total) -> T
     updated = dict(tensors)
     for job in step.jobs:
         if (average := federated_average(job.model, total)) is not None:
-            update = STRATEGIES["fedavg" if context.goal == "alone" else job.settings.strategy]
+            update = STRATEGIES["fedavg" if context.mode == "alone" else job.settings.strategy]
             updated[job.model], memory = update(
                 tensors[job.model], average, tensors.get(memory_of(job.model)), job.settings
             )

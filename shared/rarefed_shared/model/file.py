@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
 from rarefed_shared.arrays import Doubles, Floats
+from rarefed_shared.columns import Feature
 from rarefed_shared.documents import Document, describe
 from rarefed_shared.errors import InputError
+from rarefed_shared.formulas.sheet import Sheet
 from rarefed_shared.model import inputs
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.model.inputs import Columns, Scaling
@@ -25,9 +27,8 @@ from rarefed_shared.model.network import Network
 from rarefed_shared.model.predictor import Predictor
 from rarefed_shared.outcomes import Classes, Outcome
 from rarefed_shared.service.files import write_private
-from rarefed_shared.study import Feature
 
-FORMAT = 1
+FORMAT = 2
 _CARD, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -39,12 +40,13 @@ class Fit(Document):
 
 
 class Card(Document):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     study: str
     run_id: str
     round: int
     sha256: str
     features: dict[str, Feature]
+    columns: dict[str, Feature] = Field({}, description="Others, which its formulas use.")
     classes: tuple[str, ...]
     widths: tuple[int, ...]
     federation: Fit
@@ -53,6 +55,15 @@ class Card(Document):
     @property
     def outcome(self) -> Outcome:
         return Classes(self.classes)
+
+    @cached_property
+    def sheet(self) -> Sheet:
+        return Sheet(self.features | self.columns)
+
+    @cached_property
+    def sources(self) -> dict[str, Feature]:
+        """What must be known of a patient."""
+        return {name: self.sheet.columns[name] for name in self.sheet.sources(list(self.features))}
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -100,7 +111,8 @@ class Model:
     def predict(
         self, columns: Columns, site: str | None = None
     ) -> tuple[Doubles, NDArray[np.intp]]:
-        """Risks as (classes × rows), and each row's label as a place in `classes`."""
+        """From the features, derived ones included, to risks as (classes × rows) and each row's
+        label as a place in `classes`."""
         scaling, calibration = self.fit(site)
         raw = self.card.predictor.raw(self.weights, inputs.encode(columns, scaling))
         risks = self.card.outcome.risks(raw, calibration)
@@ -142,6 +154,7 @@ class Model:
             if content["format"] > FORMAT:
                 raise InputError(f"{path} was written by a newer Rarefed. Upgrade to read it.")
             card = Card.model_validate(content)
+            _ = card.sheet  # a formula is checked now, and not at the first patient
             weights = safetensors.numpy.load((folder / _WEIGHTS).read_bytes())["weights"]
         except (OSError, zipfile.BadZipFile):
             raise InputError(f"{path} is not a model: it needs {_CARD} and {_WEIGHTS}.") from None

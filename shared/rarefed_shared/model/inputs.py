@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
 from rarefed_shared.arrays import Doubles, Floats
+from rarefed_shared.columns import Feature
 from rarefed_shared.documents import Document
-from rarefed_shared.study import Feature
 
 # A boolean is 0 or 1, a category its place in the study's list, and a gap NaN. Values are float32
 # unless they need more, and give the same results in either type.
@@ -70,13 +70,13 @@ def unscaled(features: Mapping[str, Feature]) -> Scaling:
 
 
 def plausible(features: Mapping[str, Feature], scaling: Scaling) -> dict[str, tuple[float, float]]:
-    """The lowest and highest value of each number for which a model gives a risk."""
-    limits = {}
+    """The lowest and highest value of each number for which a model gives a risk. A derived one's
+    range is applied by its formula."""
+    limits = {name: one.range for name, one in features.items() if one.range and not one.formula}
     for one in scaling:
-        feature = features[one.feature]
-        if feature.range:
-            limits[one.feature] = feature.range
-        elif one.log_unit:  # it follows the feature's plain input
+        if (feature := features[one.feature]).range:
+            continue
+        if one.log_unit:  # it follows the feature's plain input
             high = one.log_unit * math.sinh(min(one.offset + LIMIT * one.spread, 80))
             limits[one.feature] = (limits[one.feature][0], max(high, limits[one.feature][1]))
         elif feature.type == "number" and one.spread and not one.gap:

@@ -5,11 +5,12 @@ from functools import partial, reduce
 import numpy as np
 from onnx import TensorProto, helper
 
+from rarefed_shared.columns import Feature
 from rarefed_shared.errors import InputError
-from rarefed_shared.model.file import Model
+from rarefed_shared.formulas.evaluation import Maths, walk
+from rarefed_shared.model.file import Card, Model
 from rarefed_shared.model.inputs import LIMIT, Input, plausible
 from rarefed_shared.model.onnx_graph import Graph
-from rarefed_shared.study import Feature
 
 _OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
 _IR_VERSION = 8  # the oldest that has these opsets, so that old runtimes open the file
@@ -33,6 +34,23 @@ class _InputGraph(Graph):
         if not feature.range:
             return name
         return self.add("Where", self.outside(name, feature.range), self.constant(np.nan), name)
+
+    def derived(self, card: Card, sources: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+        """The features that have a formula, and where any formula's value is outside its range."""
+        sheet = card.sheet
+        maths = Maths(
+            self.add,
+            lambda value: self.constant(value, np.float64),
+            lambda name: self.add("Cast", sources[name], to=TensorProto.DOUBLE),
+        )
+        at = dict(walk(sheet.program, sheet.derived.values(), maths))
+        strays = [
+            self.add("Xor", self.add("IsNaN", at[place]), self.add("IsNaN", at[sheet.unbounded[n]]))
+            for n, place in sheet.derived.items()
+        ]
+        names = sheet.derived.keys() & card.features.keys()
+        cast = partial(self.add, "Cast", to=TensorProto.FLOAT)
+        return {name: cast(at[sheet.derived[name]]) for name in sorted(names)}, strays
 
     def outside(self, name: str, limits: tuple[float, float]) -> str:
         low, high = map(self.constant, limits)
@@ -59,11 +77,13 @@ class _InputGraph(Graph):
 def to_onnx(model: Model, site: str | None = None) -> bytes:
     """With the federation's calibration, or with a site's own."""
     card, graph = model.card, _InputGraph()
-    if _OUTPUT in card.features:
-        raise InputError(f'A feature named "{_OUTPUT}" clashes with the output of the ONNX model.')
+    if _OUTPUT in card.sources:
+        raise InputError(f'A column named "{_OUTPUT}" clashes with the output of the ONNX model.')
     scaling, calibration = model.fit(site)
-    values = {name: graph.number(name, feature) for name, feature in card.features.items()}
-    gaps = {name: graph.add("IsNaN", value) for name, value in values.items()}
+    values = {name: graph.number(name, column) for name, column in card.sources.items()}
+    derived, strays = graph.derived(card, values)
+    values |= derived
+    gaps = {name: graph.add("IsNaN", values[name]) for name in card.features}
     filled = (graph.filled(one, values[one.feature], gaps[one.feature]) for one in scaling)
     x = graph.add("Concat", *filled, axis=1)
     x = graph.add("Sub", x, graph.constant([one.offset for one in scaling]))
@@ -71,8 +91,11 @@ def to_onnx(model: Model, site: str | None = None) -> bytes:
     x = graph.add("Clip", x, graph.constant(-LIMIT), graph.constant(LIMIT))
     x = card.outcome.to_onnx(graph, card.predictor.to_onnx(graph, model.weights, x), calibration)
     empty = reduce(partial(graph.add, "And"), gaps.values())
-    limits = plausible(card.features, scaling)
-    strays = [graph.implausible(name, card.features[name], limits[name]) for name in limits]
+    if derived:
+        unknown = (graph.add("IsNaN", values[name]) for name in card.sources)
+        strays.append(reduce(partial(graph.add, "And"), unknown))
+    for name, limits in plausible(card.sheet.columns, scaling).items():
+        strays.append(graph.implausible(derived.get(name, name), card.sheet.columns[name], limits))
     x = graph.add(
         "Where", reduce(partial(graph.add, "Or"), strays, empty), graph.constant(np.nan), x
     )
@@ -83,7 +106,7 @@ def to_onnx(model: Model, site: str | None = None) -> bytes:
         helper.make_tensor_value_info(
             name, TensorProto.STRING if feature.values else TensorProto.FLOAT, ["N", 1]
         )
-        for name, feature in card.features.items()
+        for name, feature in card.sources.items()
     ]
     output = helper.make_tensor_value_info(_OUTPUT, TensorProto.FLOAT, ["N", len(shown)])
     body = helper.make_graph(graph.nodes, card.study, inputs, [output], graph.constants)

@@ -2,16 +2,17 @@
 
 from typing import assert_never
 
+from rarefed_shared.columns import Target
 from rarefed_shared.outcomes.classes import Classes
 from rarefed_shared.outcomes.outcome import Outcome
-from rarefed_shared.study import Study, Target
+from rarefed_shared.study import Study
 
 __all__ = ["Classes", "Outcome", "of"]
 
 
 def of(study: Study) -> Outcome:
     match study.target:
-        case Target():
-            return Classes(tuple(study.target.classes))
+        case Target() | None:
+            return Classes(study.classes)
         case _:
             assert_never(study.target)

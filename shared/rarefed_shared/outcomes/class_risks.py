@@ -98,6 +98,10 @@ class ClassRisks:
             return self.ranking.gain_terms(other.ranking)
         return None
 
+    @property
+    def squared_errors(self) -> Doubles:
+        return metrics.squared_errors(self.risks, self.truth)
+
     def curve_terms(self, k: int, place: Indices, groups: int, plain: Self) -> Doubles:
         """Of class k. `plain` are other risks of the same rows."""
         return curves.group_terms(place, groups, self.truth == k, self.risks[k], plain.risks[k])

@@ -123,9 +123,8 @@ class Classes:
         return Calibration(slope=shared.slope, intercepts=calibration.intercepts, thresholds=cuts)
 
     def summarise(
-        self, y: Indices, raw: Doubles, calibration: Calibration, fold: int = 0
+        self, y: Indices, risks: Doubles, calibration: Calibration, fold: int = 0
     ) -> ClassRisks:
-        risks = self.risks(raw, calibration)
         return ClassRisks(
             self.names, risks, y, self.labels(risks, calibration), np.full(len(y), fold)
         )

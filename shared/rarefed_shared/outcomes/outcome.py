@@ -73,9 +73,9 @@ class Outcome(Protocol):
         """`spreads` are the federation's. Without them the site is on its own."""
 
     def summarise(
-        self, y: Indices, raw: Doubles, calibration: Calibration, fold: int = 0
+        self, y: Indices, risks: Doubles, calibration: Calibration, fold: int = 0
     ) -> Summary:
-        """All that figures need of some scored rows."""
+        """All that figures need of some scored rows. The calibration gives only the thresholds."""
 
     @property
     def figure_parts(self) -> dict[Aspect, Part]:

@@ -6,18 +6,16 @@ from typing import Annotated
 from pydantic import Field, StringConstraints, model_validator
 
 from rarefed_shared.arrays import Tensors
-from rarefed_shared.documents import Document
+from rarefed_shared.documents import Document, Hex
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import SiteWarning
 from rarefed_shared.plan.plan import Plan
-from rarefed_shared.plan.proof import Hex
 from rarefed_shared.plan.stage import AnyStep
 from rarefed_shared.results import Flow, Metrics, Performance
 from rarefed_shared.steps.context import Attempt
-from rarefed_shared.study import SiteName
+from rarefed_shared.study import RUN_ID, SiteName
 from rarefed_shared.sums import Layout, Vector
 
-RUN_ID = r"^[0-9a-f]{12}$"
 MAX_WARNINGS = 100
 
 

@@ -1,6 +1,8 @@
 """Where a run stands: its context, its stage and its open step. With its tensors, that is all.
 
-profiling → reviewing → the learner's stages → calibrating → evaluating
+train:    profiling → reviewing → the learner's stages → calibrating → evaluating
+validate: profiling → reviewing → refitting → calibrating → evaluating
+describe: profiling → reviewing → describing
 
 A step whose sum gives away counts of patients needs a census of the sites that are there. The plan
 takes one before such a step if it has none, and takes another if one of those sites then misses the
@@ -15,15 +17,20 @@ from pydantic import Field
 
 from rarefed_shared import learners
 from rarefed_shared.arrays import Tensors
+from rarefed_shared.model import signed
 from rarefed_shared.model.file import Card, Fit, Model, digest
+from rarefed_shared.plan import recalibrated
+from rarefed_shared.plan.describing import Describing
+from rarefed_shared.plan.recalibrated import Refitting
 from rarefed_shared.plan.stage import AnyStep, Figures, Move, Stage
 from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Reviewing
 from rarefed_shared.steps import census
 from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import FINAL, Context, Findings
 from rarefed_shared.steps.evaluate import Evaluate
-from rarefed_shared.steps.releases import FLOW, Release
+from rarefed_shared.steps.releases import FLOW, OF_TRAINING, Release
 from rarefed_shared.steps.step import Step
+from rarefed_shared.study import Goal
 from rarefed_shared.sums import Total
 from rarefed_shared.wire import masks
 
@@ -44,37 +51,46 @@ class Plan(Context):
     @property
     def stages(self) -> tuple[Stage, ...]:
         learning = learners.of(self.study).stages()
-        match self.goal:
-            case "train":
-                return (Profiling(), Reviewing(), *learning, Calibrating(), Evaluating())
+        match self.mode:
+            case "together":
+                later: dict[Goal, tuple[Stage, ...]] = {
+                    "train": (*learning, Calibrating(), Evaluating()),
+                    "validate": (Refitting(), Calibrating(), Evaluating()),
+                    "describe": (Describing(),),
+                }
+                return (Profiling(), Reviewing(), *later[self.study.goal])
             case "score":
                 return (Evaluating(),)
             case "alone":
                 return (*learning, Calibrating())
             case _:
-                assert_never(self.goal)
+                assert_never(self.mode)
 
     @property
     def may_release(self) -> list[Release]:
         """All that its steps can have a site send. A new site adds to no sum."""
-        if self.goal == "score":
+        if self.mode == "score":
             return [FLOW, *(one for one in Evaluate.may_release if one.readable)]
         steps: list[type[Step]] = [
             *(step for stage in self.stages for step in stage.steps),
             Count,
             Probe,
         ]
-        return [FLOW, *dict.fromkeys(one for step in steps for one in step.may_release)]
+        releases = dict.fromkeys(one for step in steps for one in step.may_release)
+        return [
+            FLOW,
+            *(one for one in releases if self.study.goal == "train" or one not in OF_TRAINING),
+        ]
 
     @property
     def rounds(self) -> int:
         """Those planned for the final model. A search may still choose fewer."""
-        return learners.of(self.study).rounds(self)
+        return learners.of(self.study).rounds(self) if self.study.goal == "train" else 0
 
     @property
     def needs_census(self) -> bool:
         """Whether the open step's sum counts only if all of the census's sites are in it."""
-        return bool(self.goal == "train" and self.step and self.step.masking().sum == "pooled")
+        return bool(self.mode == "together" and self.step and self.step.masking().sum == "pooled")
 
     @property
     def fewest(self) -> int:
@@ -87,7 +103,7 @@ class Plan(Context):
     def position(self) -> str:
         """Tells the open step from every other of its run."""
         counters = self.step.model_dump(include={"kind", "round", "iteration"}) if self.step else {}
-        return json.dumps([self.goal, self.stage, self.findings.round, *counters.values()])
+        return json.dumps([self.mode, self.stage, self.findings.round, *counters.values()])
 
     def pledged(self, pledges: Mapping[str, str]) -> Self:
         """With the pledges of sites that had made none."""
@@ -126,7 +142,9 @@ class Plan(Context):
             plan = plan.model_copy(update={"findings": findings, "stage": stage, "step": move.step})
             if plan.needs_census and (first := census.next_step(findings.census)):
                 plan = plan.model_copy(update={"step": first})
-            tensors = tensors if move.tensors is None else move.tensors
+            if move.tensors is not None:
+                given = {name: tensors[name] for name in map(signed.tensor_of, self.given)}
+                tensors = {**move.tensors, **given} if given else move.tensors
             figures.append(move.figures)
             if move.step or (place := place + 1) == len(stages):
                 return Progress(plan, tensors, tuple(figures))
@@ -144,17 +162,20 @@ class Plan(Context):
     def scoring_at(self, site: str, tensors: Tensors) -> "Plan":
         """A plan in which another site scores this one's finished model."""
         plan = self.finding(models={FINAL: self.findings.models[FINAL]}, census=None, preview=None)
-        plan = plan.model_copy(update={"goal": "score", "roster": (site,), "pledges": {}})
+        plan = plan.model_copy(update={"mode": "score", "roster": (site,), "pledges": {}})
         return plan.start(tensors).plan
 
     def model(self, run_id: str, tensors: Tensors, sites: dict[str, Fit]) -> Model:
         """The final model as it stands, with these sites' own fits."""
+        if self.study.model:
+            return recalibrated.model(self, run_id, tensors, sites)
         card = Card(
             study=self.study.name,
             run_id=run_id,
             round=self.findings.round,
             sha256=digest(tensors[FINAL]),
             features=self.study.features,
+            columns=self.study.formulas.sheet.behind(list(self.study.features)),
             classes=self.outcome.strata_names,
             widths=self.predictor.widths,
             federation=Fit(
@@ -178,7 +199,7 @@ def alone(federated: Context, site: str, training_rows: int) -> Plan:
     found = federated.findings
     return Plan(
         study=federated.tested_study,
-        goal="alone",
+        mode="alone",
         roster=(site,),
         added_rounds=federated.added_rounds,
         findings=Findings(training_rows=training_rows, scaling=found.scaling, rare=found.rare),

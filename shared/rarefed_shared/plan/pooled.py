@@ -7,9 +7,9 @@ from rarefed_shared import coverage
 from rarefed_shared.notices import Absence, undefined
 from rarefed_shared.results import Assessment, Curves, Group, Performance
 from rarefed_shared.stats import curves, lines, metrics
-from rarefed_shared.steps import groups
+from rarefed_shared.steps import groups, paired
 from rarefed_shared.steps.context import Context
-from rarefed_shared.steps.evaluate import curve_edges, table_of
+from rarefed_shared.steps.evaluate import beside_model, curve_edges, table_of
 from rarefed_shared.steps.groups import GroupKey
 from rarefed_shared.steps.survey import line_parts
 from rarefed_shared.sums import Total
@@ -39,7 +39,9 @@ def performance(context: Context, total: Total) -> Performance:
         key.name: _group(context, total, place, key)
         for place, key in enumerate(groups.keys(context))
     }
-    return Performance.of(assessed, metrics.gain(total.reals("gain")))
+    return Performance.of(
+        assessed, metrics.gain(total.reals("gain")), paired.differences(context, total)
+    )
 
 
 def _group(context: Context, total: Total, place: int, key: GroupKey) -> Group:
@@ -104,14 +106,16 @@ def _lines(context: Context, total: Total, key: GroupKey, both: bool) -> dict[st
 
 
 def _curves(context: Context, total: Total, key: GroupKey) -> Iterator[_Piece]:
-    names, drawn = context.outcome.strata_names, []
-    if key.name not in (groups.MODEL, groups.PLAIN):
+    names, drawn, is_beside = context.outcome.strata_names, [], key.name == beside_model(context)
+    owners = groups.drawn_keys(context)
+    table = next((name for name, one in owners.items() if one == key), None)
+    if not (table := coverage.CURVES if is_beside else table):
         return
     counts = dict.fromkeys(names, 0)
-    for k, edges in curve_edges(context).items():
-        if not (terms := total.reals(f"curves {k}")).any():
+    for k, edges in curve_edges(context, table, owners[table]).items():
+        if not (terms := total.reals(f"{k} {table}")).any():
             return
         others, counts[names[k]] = (round(one.sum()) for one in terms[:2])
         counts |= {names[0]: others} if len(names) == 2 else {}
-        drawn.append(curves.curves(names[k], terms, edges, plain=key.name == groups.PLAIN))
-    yield _Piece(context.census.covered(coverage.CURVES), counts, curves=drawn)
+        drawn.append(curves.curves(names[k], terms, edges, plain=is_beside))
+    yield _Piece(context.census.covered(table), counts, curves=drawn)

@@ -6,13 +6,12 @@ hold the run's tensors before and after it, under EARLIER and CURRENT.
 
 import hashlib
 from collections.abc import Mapping
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
 from rarefed_shared.arrays import Tensors
-from rarefed_shared.documents import Document
+from rarefed_shared.documents import Document, Hex
 from rarefed_shared.plan.plan import Plan
 from rarefed_shared.steps.context import Attempt
 
@@ -20,8 +19,6 @@ TOTAL, EARLIER, CURRENT = "total", "earlier/", "current/"
 
 TAG_LIMBS = 3  # the values after a site's terms, which add up to the tag of the sum
 PLEDGE_BYTES = NONCE_BYTES = 16
-
-Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2}){0,128}$")]
 
 
 class Proof(Document):

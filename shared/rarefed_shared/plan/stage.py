@@ -8,12 +8,15 @@ from pydantic import Field
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import InputError
 from rarefed_shared.notices import FailureCode, Notice
-from rarefed_shared.results import ColumnSummary, Performance
+from rarefed_shared.results import CohortFlow, ColumnSummary, Performance
+from rarefed_shared.stats.trace import Trace
 from rarefed_shared.steps.calibrate import Calibrate
 from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import Context
+from rarefed_shared.steps.describe import Describe, Locate
 from rarefed_shared.steps.evaluate import Evaluate
 from rarefed_shared.steps.profile import Profile
+from rarefed_shared.steps.refit import Refit
 from rarefed_shared.steps.review import Review
 from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.survey import Survey
@@ -22,7 +25,18 @@ from rarefed_shared.steps.validate import Validate
 from rarefed_shared.sums import Total
 
 AnyStep = Annotated[
-    Profile | Review | Count | Probe | Train | Validate | Calibrate | Survey | Evaluate,
+    Profile
+    | Review
+    | Count
+    | Probe
+    | Describe
+    | Locate
+    | Train
+    | Validate
+    | Refit
+    | Calibrate
+    | Survey
+    | Evaluate,
     Field(discriminator="kind"),
 ]
 
@@ -32,8 +46,10 @@ class Figures:
     """What a sum shows that is only reported. No later step depends on it."""
 
     baseline: tuple[ColumnSummary, ...] | None = None
+    flow: CohortFlow | None = None
     round_loss: float | None = None
     pooled: Performance | None = None
+    trace: Trace | None = None
     importance: dict[str, float] | None = None
     warnings: tuple[Notice, ...] = ()
 

@@ -1,5 +1,6 @@
 """The stages before and after a learner's own. They serve any outcome and any learner."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,9 +13,10 @@ from rarefed_shared.notices import Notice
 from rarefed_shared.outcomes.intercepts import FLAT_PRECISION
 from rarefed_shared.plan import pooled
 from rarefed_shared.plan.stage import Figures, Move, PlanError
+from rarefed_shared.results import CohortFlow, FlowStep
 from rarefed_shared.stats import lines, moments, newton
 from rarefed_shared.stats.curves import shared_edges
-from rarefed_shared.steps import groups
+from rarefed_shared.steps import groups, paired
 from rarefed_shared.steps.calibrate import Calibrate
 from rarefed_shared.steps.census import Count, standings_of
 from rarefed_shared.steps.context import FINAL, Context, Fitted, Preview
@@ -38,14 +40,14 @@ _NO_CALIBRATION = Notice(
 )
 
 
-def require_patients(empty: Sequence[str]) -> None:
-    """`empty` are the classes of which no site has a patient."""
-    if empty:
+def require_patients(context: Context, empty: Sequence[str]) -> None:
+    """`empty` are the classes of which no site has a patient. To a description, that is news."""
+    if empty and context.study.goal != "describe":
         names = ", ".join(f'"{name}"' for name in empty)
         raise PlanError(
             "empty-class",
             f"No site has a patient of class {names}, so there is nothing to learn of it. "
-            "Check target.classes against the sites' codes, and start a new run.",
+            "Check target.classes against the sites' codes, and any criteria, and start a new run.",
         )
 
 
@@ -58,7 +60,7 @@ class Profiling:
 
     def advance(self, context: Context, step: Profile, tensors: Tensors, total: Total) -> Move:
         strata = zip(context.outcome.strata_names, total.counts("has_stratum"), strict=True)
-        require_patients([name for name, sites in strata if not sites])
+        require_patients(context, [name for name, sites in strata if not sites])
         features, rows = context.study.features, max(int(total.counts("rows")[0]), 1)
         summed = [moments.Moments.decode(limbs) for limbs in total.counts("moments")]
         numbers = [name for name, feature in features.items() if feature.type == "number"]
@@ -90,7 +92,20 @@ class Profiling:
             "census": census,
             "rare": () if scaling else tuple(n for n, one in enumerate(common) if not one),
         }
-        return Move(None, findings, figures=Figures(baseline=baseline, warnings=warnings))
+        return Move(
+            None, findings, figures=Figures(baseline, _flow(context, total), warnings=warnings)
+        )
+
+
+def _flow(context: Context, total: Total) -> CohortFlow:
+    excluded, (sites, squares) = total.counts("excluded").tolist(), total.counts("rounded").tolist()
+    remaining = screened = int(total.counts("included")[0]) + sum(excluded)
+    steps = [
+        FlowStep(requirement=words, excluded=rows, remaining=(remaining := remaining - rows))
+        for words, rows in zip(context.study.exclusions, excluded, strict=True)
+    ]
+    error = math.sqrt(squares) / 2
+    return CohortFlow(screened=screened, steps=steps, sites_rounded=sites, rounding_error=error)
 
 
 class Reviewing:
@@ -116,7 +131,7 @@ class Calibrating:
         plain = context.outcome.uncalibrated(context.settings.threshold)
         if not context.settings.calibrate:
             return Move(None, {"models": _calibrated(models, dict.fromkeys(models, (plain, ())))})
-        if context.goal != "train":
+        if context.mode != "together":
             return Move(None)
         starts = {name: plain.model_copy(update={"slope": m.slope}) for name, m in models.items()}
         return Move(Calibrate(calibrations=starts))
@@ -161,7 +176,7 @@ class Evaluating:
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         preview = context.findings.preview
-        if context.goal != "train":
+        if context.mode != "together":
             return Move(Evaluate())
         return Move(Survey(iteration=preview.steps + 1 if preview else 1))
 
@@ -170,21 +185,20 @@ class Evaluating:
     ) -> Move:
         if isinstance(step, Survey):
             return self._surveyed(context, step, total)
-        if context.goal != "train":
+        if context.mode != "together":
             return Move(None)
         importance = {}
-        if rows := int(total.counts("rows")[0]):
+        if context.study.goal == "train" and (rows := int(total.counts("rows")[0])):
             rises = total.reals("importance", rows).tolist()
             importance = dict(zip(context.study.features, rises, strict=True))
-        return Move(
-            None, figures=Figures(pooled=pooled.performance(context, total), importance=importance)
-        )
+        performance, trace = pooled.performance(context, total), paired.trace(total)
+        return Move(None, figures=Figures(pooled=performance, trace=trace, importance=importance))
 
     def _surveyed(self, context: Context, step: Survey, total: Total) -> Move:
         census, before = context.census, context.findings.preview
         tables = groups.label_tables(context)
         for (name, key), row in zip(tables.items(), total.counts("standings"), strict=True):
-            coarser = [key.table.name, *[next(iter(tables))] * bool(key.table.feature)]
+            coarser = [key.table.name, *[next(iter(tables))] * key.is_part]
             standings = standings_of(context, row, census.sites)
             cover = coverage.cover(standings, context.masked, [census.tables[n] for n in coarser])
             census = census.with_tables({name: cover})
@@ -196,7 +210,10 @@ class Evaluating:
         if before:
             edges = before.edges
         else:
-            edges = tuple(shared_edges(rows, census.min_cell) for rows in total.counts("risks"))
+            edges = {
+                table: tuple(shared_edges(rows, census.min_cell) for rows in total.counts(table))
+                for table in groups.drawn_keys(context)
+            }
         points = {part: fit.point for part, fit in fits.items()}
         findings = {
             "census": census,

@@ -21,6 +21,7 @@ Z = 1.959964
 OF_RANKING = ("auroc", "average_precision")
 AT_THRESHOLD = ("accuracy", "f1", "macro_f1", "sensitivity", "specificity", "ppv", "npv")
 OF_LINES = ("calibration_intercept", "calibration_slope")
+MEAN_TERMS = 3
 ERROR_TERMS = 6  # after a count for each class
 
 # A value, a value with its interval, or the reason why there is none.
@@ -53,11 +54,7 @@ def measure(kind: type[M], figures: Figures, otherwise: Absence) -> M:
 
 def error_terms(risks: Doubles, truth: Indices) -> Doubles:
     """From (classes × rows) of risk."""
-    of_truth = risks[truth, np.arange(len(truth))]
-    if len(risks) == 2:
-        squares = (1 - of_truth) ** 2
-    else:
-        squares = (risks**2).sum(axis=0) - 2 * of_truth + 1
+    of_truth, squares = risks[truth, np.arange(len(truth))], squared_errors(risks, truth)
     loss = -np.log(np.maximum(of_truth, np.finfo(float).eps)).sum()
     risk = risks[-1]
     expected = (risk.sum(), risk @ risk, risk[truth == len(risks) - 1].sum())
@@ -101,9 +98,32 @@ def of_ranking(terms: Doubles) -> Figures:
 def gain(terms: Doubles) -> Estimate | None:
     if not terms[0]:
         return None
-    ((value, variance),) = weighted_means(terms)
-    half = Z * math.sqrt(variance)
-    return Estimate(value=value, interval=(value - half, value + half) if half > 1e-6 else None)
+    return difference(*weighted_means(terms)[0])
+
+
+def difference(value: float, variance: float) -> Estimate:
+    if (half := Z * math.sqrt(max(variance, 0))) <= 1e-6:
+        return Estimate(value=value)
+    p = math.erfc(abs(value) / math.sqrt(2 * variance))
+    return Estimate(value=value, interval=(value - half, value + half), p=p)
+
+
+def mean_terms(values: Doubles) -> Doubles:
+    return np.array([len(values), values.sum(), values @ values])
+
+
+def mean_difference(terms: Doubles) -> Estimate | None:
+    """From a sum of `mean_terms` of each row's difference."""
+    rows, total, squares = terms.tolist()
+    if rows < 2:
+        return None
+    return difference(total / rows, (squares - total**2 / rows) / (rows * (rows - 1)))
+
+
+def squared_errors(risks: Doubles, truth: Indices) -> Doubles:
+    """Each row's part in the Brier score."""
+    of_truth = risks[truth, np.arange(len(truth))]
+    return (1 - of_truth) ** 2 if len(risks) == 2 else (risks**2).sum(axis=0) - 2 * of_truth + 1
 
 
 def label_terms(labels: Indices, truth: Indices, classes: int) -> Doubles:
@@ -118,7 +138,7 @@ def of_labels(terms: Doubles) -> Figures:
         return dict.fromkeys(AT_THRESHOLD, NO_ROWS)
     f1s = [2 * r / (c + n) for c, n, r in zip(counts, labelled, right, strict=True) if c + n]
     figures: dict[str, Figure] = {
-        "accuracy": _wilson(sum(right), sum(counts)),
+        "accuracy": wilson(sum(right), sum(counts)),
         "macro_f1": sum(f1s) / len(f1s) if np.count_nonzero(counts) > 1 else _ONE_CLASS,
     }
     if len(counts) > 2:
@@ -144,14 +164,14 @@ def of_lines(lines: Sequence[Line | None], both_classes: bool) -> Figures:
     }
 
 
-def _wilson(count: int, total: int) -> tuple[float, float, float]:
+def wilson(count: int, total: int) -> tuple[float, float, float]:
     middle = (count + Z**2 / 2) / (total + Z**2)
     half = Z * math.sqrt(max(count * (total - count), 0) / total + Z**2 / 4) / (total + Z**2)
     return count / total, max(middle - half, 0), min(middle + half, 1)
 
 
 def _share(count: int, total: int, reason: Absence) -> Figure:
-    return _wilson(count, total) if total else reason
+    return wilson(count, total) if total else reason
 
 
 def _on_log_odds(value: float, variance: float) -> Figure:

@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rarefed_shared.arrays import Fixed
-from rarefed_shared.model.inputs import Input, Scaling, unscaled
+from rarefed_shared.columns import Feature
+from rarefed_shared.model.inputs import Input, Scaling, Values, unscaled
 from rarefed_shared.results import ColumnSummary
-from rarefed_shared.study import Feature
 from rarefed_shared.wire.fixed_point import decode_wide, encode_wide
 
 # Each site votes for the size of a column's values, in half-octaves from 2**-30 up.
@@ -18,8 +18,9 @@ MAGNITUDE_BINS = 160
 _LOWEST_OCTAVE = -30
 
 # For each feature, a site sends its gaps, the rows that they are a share of, the square of the unit
-# to which it rounded its counts, and whether it kept its values out of the moments.
-GAP_TERMS = 4
+# to which it rounded its counts, whether it kept its values out of the moments, and whether it kept
+# only a few patients out.
+GAP_TERMS = 5
 
 # A feature gets an input that marks its gaps when at least this share of its values is missing.
 _MARKED_GAP_SHARE = 0.02
@@ -36,6 +37,15 @@ class Moments(NamedTuple):
     rows: int = 0
     mean: float = 0
     variance: float = 0
+
+    @classmethod
+    def of(cls, known: Values) -> Self:
+        if not len(known):
+            return cls()
+        centred = known.astype(np.float64)
+        centred -= (first := centred[0])  # so that a constant has no variance at all
+        centred -= (shift := centred.mean())
+        return cls(len(known), float(first + shift), float(centred @ centred) / len(known))
 
     def encode(self) -> list[list[int]]:
         """n, Σx and Σx², as exact fractions: floats would lose a small variance of a large mean."""
@@ -131,7 +141,7 @@ def baseline_table(
     table, by_feature = [], dict(zip(features, gaps.tolist(), strict=True))
     for one, (count, mean, variance) in zip(unscaled(features), moments, strict=True):
         levels = features[one.feature].levels
-        missing, rows, squares, left_out = by_feature[one.feature]
+        missing, rows, squares, left_out, thinned = by_feature[one.feature]
         # Rounding gives a count a variance of at most a quarter of the unit's square.
         cells, among = max(len(levels), 1) + 1, count if levels and count else rows
         table.append(
@@ -143,6 +153,7 @@ def baseline_table(
                 missing=missing / rows if rows else 0,
                 rounding_error=math.sqrt(squares * max(cells / 16, 1 / 4)) / max(among, 1),
                 sites_left_out=left_out,
+                sites_thinned=thinned,
             )
         )
     return tuple(table)

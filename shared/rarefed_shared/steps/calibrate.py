@@ -8,18 +8,35 @@ import numpy as np
 from rarefed_shared.arrays import Doubles, Indices, Tensors
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import Activity
-from rarefed_shared.steps import groups
+from rarefed_shared.steps import given, groups
 from rarefed_shared.steps import releases as leaves
-from rarefed_shared.steps.context import FINAL, Attempt, Context
+from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Exact, Shares
 from rarefed_shared.steps.progress import progress
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import Rows, SiteRows
 from rarefed_shared.steps.step import Cost, Masking, Step, Work, check_rows
+from rarefed_shared.study import VALIDATED
 from rarefed_shared.sums import Part, Term, Vector
 
 # Of a huge site, samples that stand for all of its rows.
 _FINAL_ROWS, _OTHER_ROWS = 1_000_000, 200_000
+
+
+def scorable(context: Context, site: SiteRows, which: Rows) -> Indices:
+    """A given model may have no risk for some rows."""
+    rows = site.rows(which)
+    return rows[given.has_risk(context, site, VALIDATED)[rows]] if context.study.model else rows
+
+
+def raw_outputs(
+    context: Context, site: SiteRows, tensors: Tensors, model: str, rows: Indices
+) -> Doubles:
+    """(outputs × rows). Those of a given model are the logarithms of its risks."""
+    if context.study.model:
+        return np.log(np.maximum(given.risks(context, site, tensors, VALIDATED)[:, rows], 1e-12))
+    inputs = site.inputs(context.findings).matrix
+    return context.findings.models[model].predictor.raw(tensors[model], inputs, rows)
 
 
 def calibration_rows(
@@ -28,13 +45,10 @@ def calibration_rows(
     """The outcomes of these rows, and the model's raw outputs for them."""
 
     def score() -> tuple[Indices, Doubles]:
-        rows = site.rows(which)[: _OTHER_ROWS if which.folds else _FINAL_ROWS]
-        inputs = site.inputs(context.findings).matrix
-        return site.y[rows], context.findings.models[model].predictor.raw(
-            tensors[model], inputs, rows
-        )
+        rows = scorable(context, site, which)[: _OTHER_ROWS if which.folds else _FINAL_ROWS]
+        return site.y[rows], raw_outputs(context, site, tensors, model, rows)
 
-    return site.kept((context.goal, model, which), score)
+    return site.kept((context.mode, model, which), score)
 
 
 class Calibrate(Step):
@@ -50,9 +64,6 @@ class Calibrate(Step):
     def activity(self) -> tuple[Activity, str]:
         return "calibrating", "calibrating"
 
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((FINAL, *self.calibrations)))
-
     def releases(self, context: Context) -> dict[str, Release]:
         outputs, reported = context.outcome.outputs, len(context.outcome.reported_risks)
         parts = {}
@@ -62,8 +73,11 @@ class Calibrate(Step):
             parts[f"curvature {model}"] = Part((outputs, outputs), True, True)
             parts[f"spreads {model}"] = Part((reported, 3), True, True)
         return {"residuals": leaves.RESIDUALS.of(parts)} | (
-            {"progress": leaves.PROGRESS} if self.iteration == 1 else {}
+            {"progress": leaves.PROGRESS} if self._follows_a_round(context) else {}
         )
+
+    def _follows_a_round(self, context: Context) -> bool:
+        return self.iteration == 1 and context.findings.round > 0
 
     def cost(self, context: Context, rows: int) -> Cost:
         sizes = [context.findings.models[model].predictor.size for model in self.calibrations]
@@ -80,7 +94,7 @@ class Calibrate(Step):
             which = Rows("training", fitted.held_out)
             # A pool enters whole or not at all.
             sits_out = site.name in pool if fitted.without in pool else site.name == fitted.without
-            if sits_out or not (rows := len(site.rows(which))):
+            if sits_out or not (rows := len(scorable(context, site, which))):
                 continue
             y, raw = calibration_rows(context, site, tensors, model, which)
             observed, expected, curvature = outcome.derivatives(y, calibration.apply(raw))
@@ -90,7 +104,7 @@ class Calibrate(Step):
             terms[f"curvature {model}"] = Term(curvature * (rows / len(y)))
             terms[f"spreads {model}"] = Term(np.array(spreads), rows)
         results: dict[str, Exact] = {"residuals": Shares({table: terms})}
-        if self.iteration == 1:
+        if self._follows_a_round(context):
             results["progress"] = progress(context, site, tensors)
         return Work(results)
 

@@ -10,7 +10,7 @@ from rarefed_shared.notices import Activity
 from rarefed_shared.steps import groups
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
-from rarefed_shared.steps.exact import OwnMinCell, PoolCounts, Shares, Standings
+from rarefed_shared.steps.exact import OwnMinCell, PoolCounts, PoolHistory, Shares, Standings
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import SiteRows
 from rarefed_shared.steps.step import Cost, Masking, Step, Work
@@ -27,9 +27,6 @@ def standings_of(context: Context, row: Fixed, sites: tuple[str, ...]) -> dict[s
 
 
 class _CensusStep(Step):
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        return ()
-
     def activity(self) -> tuple[Activity, str]:
         return "profiling", "counting the sites that have few patients"
 
@@ -70,7 +67,7 @@ class Count(_CensusStep):
         return Masking((), None, "plain")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        tables = [table.by_class(context, site) for table in groups.class_tables(context)]
+        tables = [table.counts(context, site) for table in groups.class_tables(context)]
         standings = Standings("standings", tables, tables)
         return Work({"standings": standings, "min_cell": OwnMinCell("min_cells")})
 
@@ -81,7 +78,7 @@ class Count(_CensusStep):
         may_pool = context.masked and max(min_cells, default=0) <= _LARGEST_POOLED_CELL
         covers: dict[str, Cover] = {}
         for table, row in zip(groups.class_tables(context), total.counts("standings"), strict=True):
-            coarser = [covers[groups.tested_table(context).name]] if table.feature else []
+            coarser = [covers[name] for name in table.coarser]
             covers[table.name] = coverage.cover(
                 standings_of(context, row, sites), may_pool, coarser
             )
@@ -99,6 +96,7 @@ class Probe(_CensusStep):
     may_release = (
         leaves.POOL_SIZES,
         leaves.POOL_RANKED,
+        leaves.POOL_CHANGED,
     )
 
     kind: Literal["probe"] = "probe"
@@ -107,13 +105,14 @@ class Probe(_CensusStep):
         return [t for t in groups.class_tables(context) if context.census.tables[t.name].pool]
 
     def releases(self, context: Context) -> dict[str, Release]:
-        strata, tables = len(context.outcome.strata_names), self._tables(context)
-        probes = strata * (context.census.min_cell - 1)
-        sizes = {t.name: Part(((t.levels(context) + bool(t.feature)) * probes,)) for t in tables}
+        tables, probes = self._tables(context), context.census.min_cell - 1
+        sizes = {t.name: Part((t.size(context) * probes,)) for t in tables}
+        changed = {f"changed {t.name}": Part((1,)) for t in tables if t.of_values}
         ranked = {f"ranked {t.name}": Part((t.levels(context),)) for t in tables}
         return {
             "sizes": leaves.POOL_SIZES.of(sizes),
             "ranked": leaves.POOL_RANKED.of(ranked),
+            "changed": leaves.POOL_CHANGED.of(changed),
         }
 
     def masking(self) -> Masking:
@@ -121,19 +120,21 @@ class Probe(_CensusStep):
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         own = [t for t in self._tables(context) if site.name in context.census.tables[t.name].pool]
-        counts = {table.name: table.by_class(context, site) for table in own}
+        counts = {table.name: table.counts(context, site) for table in own}
         ranked = {t.name: {f"ranked {t.name}": Term(t.is_ranked(context, site))} for t in own}
-        return Work({"sizes": PoolCounts(counts), "ranked": Shares(ranked)})
+        history = PoolHistory({table.name: table.of_values for table in own if table.of_values})
+        return Work({"sizes": PoolCounts(counts), "ranked": Shares(ranked), "changed": history})
 
     def census(self, context: Context, total: Total) -> Census:
         census, ranked = context.census, {}
         for table in self._tables(context):
             ranked[table.name] = total.counts(f"ranked {table.name}").tolist()
-            tested = groups.tested_table(context).name
             # Where one site alone has both classes, the pool's count of one class may be its own.
             is_safe = (total.counts(table.name) % PRIME).all() and 1 not in ranked[table.name]
-            if not is_safe or (
-                table.feature and census.tables[tested] != context.census.tables[tested]
+            if (
+                not is_safe
+                or (table.of_values and total.counts(f"changed {table.name}").any())
+                or any(census.tables[one] != context.census.tables[one] for one in table.coarser)
             ):
                 census = census.with_tables(
                     {table.name: Cover(hiding=census.tables[table.name].hiding)}
@@ -145,7 +146,7 @@ def _settled(context: Context, census: Census, ranked: Mapping[str, list[int]]) 
     """With the covers that follow from those by class. `ranked` are the sites of each pool that
     have an AUROC, by level."""
     covers = {}
-    for table in groups.class_tables(context):
+    for table in groups.class_tables(context) if context.study.goal != "describe" else ():
         cover = census.tables[table.name]
         for level in range(table.levels(context)):
             # If just one has none, all rows less the ranked ones are that site's.
@@ -157,8 +158,8 @@ def _settled(context: Context, census: Census, ranked: Mapping[str, list[int]]) 
         site: coverage.HIDES if min_cell > 1 else coverage.PUBLISHES
         for site, min_cell in zip(census.sites, census.min_cells, strict=True)
     }
-    tested = census.tables[groups.tested_table(context).name]
-    covers[coverage.CURVES] = coverage.cover(standings, context.masked, [tested])
+    for name, table in groups.curve_tables(context).items():
+        covers[name] = coverage.cover(standings, context.masked, [census.tables[table.name]])
     return census.with_tables(covers).model_copy(update={"state": "settled"})
 
 

@@ -12,15 +12,16 @@ from rarefed_shared.documents import Document
 from rarefed_shared.model.calibration import Calibration, Spread
 from rarefed_shared.model.inputs import Scaling
 from rarefed_shared.model.predictor import AnyPredictor
-from rarefed_shared.results import Trial
+from rarefed_shared.model.signed import SignedModel
+from rarefed_shared.results import Description, Trial
 from rarefed_shared.stats.lines import Point
 from rarefed_shared.study import SiteName, Study
 from rarefed_shared.training import Settings
 
 FINAL = "final"  # the name of the model that the run is for
 
-# To train a model together, to score a finished one at a new site, or to train a site's own.
-Goal = Literal["train", "score", "alone"]
+# To carry out the study together, to score its model at a new site, or to train a site's own.
+Mode = Literal["together", "score", "alone"]
 
 
 class Fitted(Document):
@@ -56,7 +57,9 @@ class Preview(Document):
     """What the evaluation needs to have been told by earlier sums over the test rows."""
 
     steps: int
-    edges: tuple[tuple[float, ...], ...] = Field(description="Of each reported risk's groups.")
+    edges: dict[str, tuple[tuple[float, ...], ...]] = Field(
+        description="By table of curves: those of each reported risk's groups."
+    )
     lines: dict[str, Point] = Field(description="By part. One with no finite fit is left out.")
 
 
@@ -73,6 +76,7 @@ class Findings(Document):
     models: dict[str, Fitted] = {}
     round: int = Field(0, description="Finished rounds of the final model.")
     preview: Preview | None = None
+    description: Description | None = None
 
     @model_validator(mode="after")
     def _has_final(self) -> Self:
@@ -88,8 +92,9 @@ class Findings(Document):
 
 class Context(Document):
     study: Study
-    goal: Goal = "train"
+    mode: Mode = "together"
     roster: tuple[SiteName, ...] = Field(min_length=1, description="The sites that take part.")
+    given: dict[str, SignedModel] = Field({}, description="The study's earlier models, by run.")
     added_rounds: int = Field(0, ge=0)
     findings: Findings = Findings()
 
@@ -110,9 +115,19 @@ class Context(Document):
         return self.findings.models[FINAL].predictor
 
     @property
+    def trains(self) -> bool:
+        """Whether the sites train a model together."""
+        return self.mode == "together" and self.study.goal == "train"
+
+    @property
+    def is_external(self) -> bool:
+        """Whether the model comes from elsewhere, and so scores all rows."""
+        return self.mode == "score" or self.study.goal == "validate"
+
+    @property
     def tested_study(self) -> Study:
         """A new site scores all of its rows, so its own model is cross-validated."""
-        is_new = self.goal == "score"
+        is_new = self.mode == "score"
         return self.study.cross_validated() if is_new else self.study
 
     @property

@@ -4,13 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from rarefed_shared import coverage
 from rarefed_shared.arrays import Doubles, Tensors
 from rarefed_shared.model.file import Fit
 from rarefed_shared.outcomes.class_risks import Aspect
 from rarefed_shared.stats import curves
 from rarefed_shared.stats.ranking import GAIN_TERMS
-from rarefed_shared.steps import groups
+from rarefed_shared.steps import groups, paired
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Exact, Figure, Shares, TestRisks
@@ -30,19 +29,22 @@ def table_of(key: GroupKey, aspect: Aspect) -> str:
     return {"errors": key.table.name, "ranking": key.ranking, "labels": key.labels}[aspect]
 
 
-def curve_edges(context: Context) -> dict[int, list[float]]:
+def curve_edges(context: Context, table: str, key: GroupKey) -> dict[int, list[float]]:
     """By reported risk. If all sites label at one risk, and one is left out of the figures there,
     that risk is no edge: the curves would give that site's counts."""
-    preview, settings, model = context.findings.preview, context.settings, groups.keys(context)[0]
+    preview, settings, covered = context.findings.preview, context.settings, context.census.covered
     assert preview
     common = None
     if settings.threshold.risk or not settings.calibrate:
         common = context.outcome.uncalibrated(settings.threshold).thresholds[-1]
-    is_safe = set(context.census.covered(coverage.CURVES)) <= set(
-        context.census.covered(model.labels)
-    )
-    edges = ([edge for edge in of_risk if is_safe or edge != common] for of_risk in preview.edges)
+    is_safe = set(covered(table)) <= set(covered(key.labels))
+    edges = ([edge for edge in one if is_safe or edge != common] for one in preview.edges[table])
     return dict(zip(context.outcome.reported_risks, edges, strict=True))
+
+
+def beside_model(context: Context) -> tuple[str, ...]:
+    """The group whose calibration is drawn over the model's groups of risk."""
+    return groups.RECALIBRATED if context.study.model else groups.PLAIN
 
 
 class Evaluate(ScoringStep):
@@ -54,54 +56,63 @@ class Evaluate(ScoringStep):
         leaves.CONSTANT,
         leaves.POOLED,
         leaves.LINES,
+        leaves.PAIRED,
+        leaves.TRACE,
         leaves.IMPORTANCE,
     )
 
     kind: Literal["evaluate"] = "evaluate"
 
     def releases(self, context: Context) -> dict[str, Release]:
-        releases = {
-            "test": leaves.PERFORMANCE,
-            "constant": leaves.CONSTANT,
-        }
+        releases, is_trained = {"test": leaves.PERFORMANCE}, context.study.goal == "train"
+        if is_trained:
+            releases["constant"] = leaves.CONSTANT
         if context.settings.calibrate:
             releases["calibration"] = leaves.CALIBRATION
-        if context.goal != "train":
+        if context.mode != "together":
             return releases
         parts = {
             f"{aspect} {place}": part
             for place in range(len(groups.keys(context)))
             for aspect, part in context.outcome.figure_parts.items()
         }
-        for k, edges in curve_edges(context).items():
-            parts[f"curves {k}"] = fine(curves.GROUP_TERMS, len(edges) + 1)
+        for table, key in groups.drawn_keys(context).items():
+            for k, edges in curve_edges(context, table, key).items():
+                parts[f"{k} {table}"] = fine(curves.GROUP_TERMS, len(edges) + 1)
         parts["gain"] = Part((GAIN_TERMS,), True, True)
         shuffled = {
             "rows": Part((1,)),
             "importance": Part((len(context.study.features),), True, True),
         }
+        if is_trained:
+            releases["importance"] = leaves.IMPORTANCE.of(shuffled)
         return releases | {
             "pooled": leaves.POOLED.of(parts),
             "lines": lines_release(context),
-            "importance": leaves.IMPORTANCE.of(shuffled),
+            "paired": leaves.PAIRED.of(paired.layout(context)),
+            "trace": leaves.TRACE.of(paired.TRACE_LAYOUT),
         }
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         scored, own_rows = (
             scores(context, site, tensors),
-            TRAINING if context.goal == "train" else EVERY_ROW,
+            TRAINING if context.mode == "together" else EVERY_ROW,
         )
         calibration = own_calibration(context, site, tensors, FINAL, own_rows)
-        results: dict[str, Exact] = {
-            "constant": Figure(_is_constant(context, site, tensors)),
-            "test": TestRisks(scored.groups, scored.tables),
-        }
+        results: dict[str, Exact] = {"test": TestRisks(scored.groups, scored.tables)}
         if context.settings.calibrate:
             # Intercepts give the site's prevalence, and with it the count of a small class.
-            results["calibration"] = Figure(calibration, site.strata_counts(site.rows(own_rows)))
-        if context.goal == "train":
+            counts = groups.training_table(context)._replace(rows=own_rows).counts(context, site)
+            results["calibration"] = Figure(calibration, counts)
+        if context.mode == "together":
             results["pooled"] = _figure_shares(context, scored)
             results["lines"] = line_shares(context, scored)
+            results["paired"] = paired.shares(context, scored)
+            results["trace"] = paired.trace_shares(site, scored)
+        if context.study.goal != "train":
+            return Work(results, Fit(calibration=calibration))
+        results["constant"] = Figure(_is_constant(context, site, tensors))
+        if context.mode == "together":
             results["importance"] = _importance_shares(context, site, tensors, scored.pieces)
         own_scaling = None if context.findings.scaling else site.inputs(context.findings).scaling
         return Work(results, Fit(scaling=own_scaling, calibration=calibration))
@@ -117,11 +128,14 @@ def _figure_shares(context: Context, scored: Scores) -> Shares:
     model = by_name[groups.MODEL]
     if (gain := model.gain_terms(by_name.get(groups.LOCAL))) is not None:
         shares[next(iter(scored.groups)).ranking]["gain"] = Term(gain)
-    shares[coverage.CURVES] = {}
-    for k, edges in curve_edges(context).items():
-        within = curves.places(model.risks[k], edges)
-        binned = model.curve_terms(k, within, len(edges) + 1, by_name.get(groups.PLAIN, model))
-        shares[coverage.CURVES][f"curves {k}"] = Term(binned)
+    for table, key in groups.drawn_keys(context).items():
+        drawn, shares[table] = by_name[key.name], {}
+        beside = by_name.get(beside_model(context), model) if drawn is model else drawn
+        for k, edges in curve_edges(context, table, key).items():
+            within = curves.places(drawn.risks[k], edges)
+            shares[table][f"{k} {table}"] = Term(
+                drawn.curve_terms(k, within, len(edges) + 1, beside)
+            )
     return Shares(shares)
 
 

@@ -6,7 +6,7 @@ A node's gate has one rule for each kind, which says what of it may leave.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rarefed_shared.arrays import Indices
+from rarefed_shared.arrays import Doubles, Indices
 from rarefed_shared.steps.groups import GroupKey, ScoredRows
 from rarefed_shared.sums import Term
 
@@ -47,6 +47,35 @@ class PoolCounts:
 
 
 @dataclass(frozen=True)
+class PoolHistory:
+    """The columns whose values a pool is to add up by class, by its table. The sum is to learn
+    whether the site has added them up in nearly the same pool before."""
+
+    columns: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """The rows that the study left out."""
+
+
+@dataclass(frozen=True)
+class ColumnsByClass:
+    """Every feature. With a target, each has a table that says who may add it up exactly."""
+
+    tables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The sum is to learn only on which side of each point a quartile lies."""
+
+    tables: Mapping[str, str]
+    groups: Sequence[tuple[str, int | None]]  # a number, in one class or in all rows
+    points: Doubles  # (groups × 3 × points)
+
+
+@dataclass(frozen=True)
 class Figure:
     """For the report, as it is. `reveals` are counts of patients that follow from it."""
 
@@ -56,16 +85,13 @@ class Figure:
 
 @dataclass(frozen=True)
 class ColumnMoments:
-    """The features of these rows."""
-
-    rows: Indices
+    """The features of all rows."""
 
 
 @dataclass(frozen=True)
 class ColumnWarnings:
-    """The features of these rows, against each number's `usual` size in the federation."""
+    """The features, against each number's `usual` size in the federation."""
 
-    rows: Indices
     usual: Mapping[str, float]
 
 
@@ -86,6 +112,10 @@ Exact = (
     | Standings
     | OwnMinCell
     | PoolCounts
+    | PoolHistory
+    | Exclusions
+    | ColumnsByClass
+    | Sides
     | Figure
     | ColumnMoments
     | ColumnWarnings

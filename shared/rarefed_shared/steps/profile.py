@@ -14,9 +14,9 @@ from rarefed_shared.stats.moments import GAP_TERMS, MAGNITUDE_BINS
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.census import Count
 from rarefed_shared.steps.context import Attempt, Context
-from rarefed_shared.steps.exact import ColumnMoments, Terms
+from rarefed_shared.steps.exact import ColumnMoments, Exclusions, Terms
 from rarefed_shared.steps.releases import Release
-from rarefed_shared.steps.site import EVERY_ROW, TRAINING, SiteRows
+from rarefed_shared.steps.site import TRAINING, SiteRows
 from rarefed_shared.steps.step import Cost, Masking, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
 from rarefed_shared.wire.fixed_point import LIMBS
@@ -25,6 +25,7 @@ from rarefed_shared.wire.fixed_point import LIMBS
 class Profile(Step):
     may_release = (
         leaves.STRATA,
+        leaves.EXCLUSIONS,
         leaves.MOMENTS,
         *Count.may_release,
     )
@@ -33,9 +34,6 @@ class Profile(Step):
 
     def activity(self) -> tuple[Activity, str]:
         return "profiling", "profiling the data"
-
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        return ()
 
     def releases(self, context: Context) -> dict[str, Release]:
         study, strata = context.study, len(context.outcome.strata_names)
@@ -50,6 +48,13 @@ class Profile(Step):
         return {
             "rows": leaves.STRATA.of(
                 {"rows": Part((1,)), "has_stratum": Part((strata,))},
+            ),
+            "exclusions": leaves.EXCLUSIONS.of(
+                {
+                    "included": Part((1,)),
+                    "excluded": Part((len(study.exclusions),)),
+                    "rounded": Part((2,)),
+                }
             ),
             "moments": leaves.MOMENTS.of(moments),
             **Count().releases(context),
@@ -68,8 +73,9 @@ class Profile(Step):
             "has_stratum": Term(site.strata_counts(rows) > 0),
         }
         census = Count().work(context, attempt, site, tensors).results
+        moments = ColumnMoments()
         return Work(
-            {"rows": Terms(counts), "moments": ColumnMoments(site.rows(EVERY_ROW)), **census}
+            {"rows": Terms(counts), "exclusions": Exclusions(), "moments": moments, **census}
         )
 
     def check(

@@ -15,4 +15,6 @@ def progress(context: Context, site: SiteRows, tensors: Tensors) -> TrainingRisk
     rows = site.rows(TRAINING)[: affordable_rows(_WORK, predictor.size)]
     raw = predictor.raw(tensors[FINAL], site.inputs(context.findings).matrix, rows)
     plain = outcome.uncalibrated(context.settings.threshold)
-    return TrainingRisks(ScoredRows(rows, outcome.summarise(site.y[rows], raw, plain)))
+    return TrainingRisks(
+        ScoredRows(rows, outcome.summarise(site.y[rows], outcome.risks(raw, plain), plain))
+    )

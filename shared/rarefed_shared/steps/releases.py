@@ -26,7 +26,8 @@ def _named(kind: type[Metrics]) -> str:
     return ", ".join(name.replace("_", " ") for name in kind.figures())
 
 
-FLOW = Release("its counts of rows: in all, training, test, without an outcome, by class", "flow")
+FLOW = Release("its counts of rows: in all, training, test, excluded and by class", "flow")
+EXCLUSIONS = Release("the rows that each criterion excludes")
 STRATA = Release("which classes have any patient")
 MOMENTS = Release("each column's count, gaps, mean, variance, magnitude, sign and common values")
 WARNINGS = Release("warnings that name a column and a cause", "warnings")
@@ -35,6 +36,11 @@ MIN_CELL = Release("its min_cell", apart=True)
 STANDINGS = Release("which of its tables of counts have a small cell", apart=True)
 POOL_SIZES = Release("whether the sites with small counts have enough together")
 POOL_RANKED = Release("how many of those sites have more than one class")
+POOL_CHANGED = Release("whether nearly the same sites have added up their values before")
+
+CLASSES = Release("its patients by class")
+BY_CLASS = Release("each column's counts, gaps, mean and variance by class, and its mean squared")
+SIDES = Release("on which side of some round numbers each column's quartiles lie")
 
 UPDATES = Release("model weights after each round, and their loss")
 LOSS = Release("its loss in each round", "loss")
@@ -45,11 +51,15 @@ RESIDUALS = Release("observed less expected outcomes, their variance, and the sp
 LINES = Release("the terms of a regression of the outcome on the risk")
 WHEREABOUTS = Release("roughly where the risks lie, without outcomes")
 POOLED = Release("counts by class, label and group of risk, sums of risks and errors, the AUROC")
+PAIRED = Release("the differences from each given model in AUROC and Brier score")
+TRACE = Release("a scrambled summary of its errors, by which two runs can be compared")
 IMPORTANCE = Release("the test loss with each feature shuffled")
 CALIBRATION = Release("its intercepts and thresholds", "calibration")
 CONSTANT = Release("whether the model is constant", "constant")
 PERFORMANCE = Release(
     f"its test figures with intervals ({_named(Assessment)}), their rows by class, the gain over "
-    "its own model, and curves of calibration, net benefit and risk by outcome",
+    "its own and any given model, and curves of calibration, net benefit and risk by outcome",
     "performance",
 )
+
+OF_TRAINING = (PROGRESS, IMPORTANCE, CONSTANT)  # a step that may make them does so only after it

@@ -9,7 +9,7 @@ from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnWarnings
 from rarefed_shared.steps.releases import Release
-from rarefed_shared.steps.site import EVERY_ROW, SiteRows
+from rarefed_shared.steps.site import SiteRows
 from rarefed_shared.steps.step import Cost, Masking, Step, Work
 from rarefed_shared.sums import Vector
 
@@ -22,9 +22,6 @@ class Review(Step):
     def activity(self) -> tuple[Activity, str]:
         return "profiling", "profiling the data"
 
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        return ()
-
     def releases(self, context: Context) -> dict[str, Release]:
         return {"warnings": leaves.WARNINGS}
 
@@ -35,7 +32,7 @@ class Review(Step):
         return Masking((), None, "none")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        return Work({"warnings": ColumnWarnings(site.rows(EVERY_ROW), context.findings.magnitudes)})
+        return Work({"warnings": ColumnWarnings(context.findings.magnitudes)})
 
     def check(
         self,

@@ -7,12 +7,12 @@ import numpy as np
 
 from rarefed_shared.arrays import Doubles, Indices, Tensors
 from rarefed_shared.model.calibration import Calibration
-from rarefed_shared.steps import groups
-from rarefed_shared.steps.calibrate import calibration_rows
+from rarefed_shared.steps import given, groups
+from rarefed_shared.steps.calibrate import calibration_rows, raw_outputs, scorable
 from rarefed_shared.steps.context import FINAL, Context, model_for_fold, model_without
 from rarefed_shared.steps.groups import GroupKey, ScoredRows
 from rarefed_shared.steps.site import TEST, TRAINING, Rows, SiteRows
-from rarefed_shared.study import FOLDS
+from rarefed_shared.study import FOLDS, VALIDATED
 
 
 class Piece(NamedTuple):
@@ -38,7 +38,7 @@ def own_calibration(
     shared = fitted.calibration or outcome.uncalibrated(rule).model_copy(
         update={"slope": fitted.slope}
     )
-    if not (fitted.settings.calibrate and len(site.rows(which))):
+    if not (fitted.settings.calibrate and len(scorable(context, site, which))):
         return shared
     y, raw = calibration_rows(context, site, tensors, model, which)
     return outcome.calibrate_at_site(y, raw, shared, fitted.spreads, rule)
@@ -48,7 +48,7 @@ def _pieces(
     context: Context, site: SiteRows, tensors: Tensors, stranger: str | None
 ) -> list[Piece]:
     """`stranger` is a model that has seen none of the site's rows, and so scores them all."""
-    study, inputs, pieces = context.study, site.inputs(context.findings).matrix, []
+    study, pieces = context.study, []
     splits = [(FINAL, TRAINING, TEST)]
     if stranger or study.folds:
         splits = [
@@ -60,8 +60,8 @@ def _pieces(
             for k in range(study.folds or FOLDS)
         ]
     for model, training, test in splits:
-        rows = site.rows(test)
-        raw = context.findings.models[model].predictor.raw(tensors[model], inputs, rows)
+        rows = scorable(context, site, test)
+        raw = raw_outputs(context, site, tensors, model, rows)
         pieces.append(
             Piece(model, rows, raw, own_calibration(context, site, tensors, model, training))
         )
@@ -72,23 +72,41 @@ def _joined(
     context: Context, site: SiteRows, pieces: list[Piece], calibration: Calibration | None = None
 ) -> ScoredRows:
     """Under one `calibration`, or else each piece under the site's own."""
-    is_uniform = calibration and len({one.model for one in pieces}) == 1
+    outcome = context.outcome
+    has_folds = not calibration or len({one.model for one in pieces}) > 1
     first, *others = (
-        context.outcome.summarise(
-            site.y[one.rows], one.raw, calibration or one.own, 0 if is_uniform else fold
-        )
+        outcome.summarise(site.y[one.rows], outcome.risks(one.raw, used), used, fold * has_folds)
         for fold, one in enumerate(pieces)
+        if (used := calibration or one.own)
     )
     return ScoredRows(np.concatenate([one.rows for one in pieces]), first.then(others))
+
+
+def _as_given(
+    context: Context, site: SiteRows, tensors: Tensors, pieces: list[Piece], name: str
+) -> ScoredRows:
+    """A model with no threshold of its own labels at the site's."""
+    risks, has_risk = given.risks(context, site, tensors, name), given.has_risk(context, site, name)
+    shipped, kept = given.calibration(context, name), [p.rows[has_risk[p.rows]] for p in pieces]
+    first, *others = (
+        context.outcome.summarise(site.y[rows], risks[:, rows], shipped or one.own)
+        for rows, one in zip(kept, pieces, strict=True)
+    )
+    return ScoredRows(np.concatenate(kept), first.then(others))
 
 
 def _whole_groups(
     context: Context, site: SiteRows, tensors: Tensors, pieces: list[Piece]
 ) -> Iterator[tuple[tuple[str, ...], ScoredRows]]:
     wanted, models = {key.name for key in groups.keys(context)}, context.findings.models
-    is_new = context.goal == "score"
-    model = _joined(context, site, pieces, models[FINAL].calibration if is_new else None)
+    if context.study.model:
+        model = _as_given(context, site, tensors, pieces, VALIDATED)
+    else:
+        shipped = models[FINAL].calibration if context.is_external else None
+        model = _joined(context, site, pieces, shipped)
     yield groups.MODEL, model
+    for name, (theirs, _) in groups.compared_keys(context).items():
+        yield theirs.name, _as_given(context, site, tensors, pieces, name)
     if groups.RECALIBRATED in wanted:
         yield groups.RECALIBRATED, _joined(context, site, pieces)
     if groups.PLAIN in wanted:
@@ -111,20 +129,19 @@ def _whole_groups(
 
 def scores(context: Context, site: SiteRows, tensors: Tensors) -> Scores:
     def score() -> Scores:
-        pieces = _pieces(context, site, tensors, FINAL if context.goal == "score" else None)
+        pieces = _pieces(context, site, tensors, FINAL if context.is_external else None)
         whole, scored, tables = dict(_whole_groups(context, site, tensors, pieces)), {}, {}
         strata = len(context.outcome.strata_names)
         for key in groups.keys(context):
             rows, summary = scored[key] = whole.get(key.name, whole[groups.MODEL])
             if key.labels not in tables:
-                tables[key.labels] = key.table.patients(
-                    context, site, rows, summary.label_cells, strata**2
-                )
-                tables[key.table.name] = key.table.by_class(context, site)
-            if key.table.feature:
-                kept = site.columns[key.table.feature][rows] == key.level
+                by_label = key.table.patients(context, site, rows, summary.label_cells, strata**2)
+                tables[key.table.name] = key.table.counts(context, site)
+                tables[key.labels] = np.append(by_label, tables[key.table.name])
+            if key.is_part:
+                kept = key.table.level_of(context, site, rows) == key.level
                 scored[key] = ScoredRows(rows[kept], summary.only(kept))
         return Scores(pieces, scored, tables)
 
     calibrations = tuple(context.findings.models.items())
-    return site.kept((context.goal, context.roster, context.added_rounds, calibrations), score)
+    return site.kept((context.mode, context.roster, context.added_rounds, calibrations), score)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Hashable
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from rarefed_shared.arrays import Floats, Indices, Tensors
+from rarefed_shared.arrays import Doubles, Floats, Indices, Tensors
+from rarefed_shared.formulas.checks import Watch
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.steps.context import Context, Findings
 from rarefed_shared.training import Settings
 
+TRACE_LENGTH = 4096
 SAMPLE_ROWS = 20_000  # enough for figures that only guide: progress and warnings
 
 
@@ -45,7 +47,18 @@ class SiteRows(Protocol):
         """Each row's outcome."""
 
     @property
-    def columns(self) -> Columns: ...
+    def columns(self) -> Columns:
+        """Those that the study analyses, derived ones included."""
+
+    def checked(self, watch: Watch) -> Indices:
+        """The patients whom each of its checks counts."""
+
+    def trace(self, rows: Indices, values: Doubles) -> Doubles:
+        """(… × TRACE_LENGTH) from (… × rows), by a secret map that about keeps lengths, and is the
+        same for the same patients in any run."""
+
+    def token(self, rows: Indices) -> int:
+        """A secret hash of who these patients are."""
 
     def rows(self, which: Rows) -> Indices:
         """In a random order, so that the first n are a sample."""

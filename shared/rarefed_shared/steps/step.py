@@ -26,6 +26,7 @@ class Draws(NamedTuple):
 
     round: int
     jobs: list[dict[str, object]]
+    tensors: tuple[str, ...]  # those of the run that it starts from
 
 
 class Masking(NamedTuple):
@@ -47,10 +48,6 @@ class Step(Document, ABC):
     @abstractmethod
     def activity(self) -> tuple[Activity, str]:
         """A code, and words."""
-
-    @abstractmethod
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        """The run's tensors that its work reads."""
 
     @abstractmethod
     def releases(self, context: Context) -> dict[str, Release]:

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from rarefed_shared import coverage
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.notices import Activity
+from rarefed_shared.outcomes.outcome import Summary
 from rarefed_shared.stats import curves
 from rarefed_shared.steps import groups
 from rarefed_shared.steps import releases as leaves
@@ -52,9 +52,6 @@ class ScoringStep(Step):
     def activity(self) -> tuple[Activity, str]:
         return "evaluating", "evaluating"
 
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        return tuple(context.findings.models)
-
     def cost(self, context: Context, rows: int) -> Cost:
         sizes = [one.predictor.size for one in context.findings.models.values() if not one.without]
         return Cost(float(rows) * sum(sizes), max(sizes))
@@ -92,7 +89,8 @@ class Survey(ScoringStep):
         }
         if self.iteration == 1:
             shape = (len(context.outcome.reported_risks), len(curves.THRESHOLDS) + 1)
-            releases["risks"] = leaves.WHEREABOUTS.of({"risks": Part(shape)})
+            parts = dict.fromkeys(groups.drawn_keys(context), Part(shape))
+            releases["risks"] = leaves.WHEREABOUTS.of(parts)
         return releases | ({"progress": leaves.PROGRESS} if self._follows_a_round(context) else {})
 
     def _follows_a_round(self, context: Context) -> bool:
@@ -100,24 +98,30 @@ class Survey(ScoringStep):
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         scored, tables = scores(context, site, tensors), groups.label_tables(context)
-        by_class = [scored.tables[k.table.name][: k.table.levels(context)] for k in tables.values()]
+        by_class = [
+            k.table.by_class(context, site)[: k.table.levels(context)] for k in tables.values()
+        ]
         results: dict[str, Exact] = {
             "lines": line_shares(context, scored),
             "standings": Standings("standings", [scored.tables[n] for n in tables], by_class),
         }
         # The groups of risk are sized for the pool, whose sum anyone can work out.
-        pool = context.census.tables[coverage.CURVES].pool
-        if self.iteration == 1 and (site.name in pool or not pool):
-            results["risks"] = Shares({coverage.CURVES: {"risks": _whereabouts(context, scored)}})
+        if self.iteration == 1:
+            results["risks"] = Shares(
+                {
+                    table: {table: _whereabouts(context, scored.groups[key].summary)}
+                    for table, key in groups.drawn_keys(context).items()
+                    if site.name in (context.census.tables[table].pool or context.roster)
+                }
+            )
         if self._follows_a_round(context):
             results["progress"] = progress(context, site, tensors)
         return Work(results)
 
 
-def _whereabouts(context: Context, scored: Scores) -> Term:
+def _whereabouts(context: Context, summary: Summary) -> Term:
     """Where the middle one of every few rows lies. It only picks edges, and is in no figure."""
     few, places = context.census.min_cell, len(curves.THRESHOLDS) + 1
-    summary = next(iter(scored.groups.values())).summary
     middles = (np.sort(risks)[few // 2 :: few] for _, risks, _ in summary.against_rest())
     counts = [
         np.bincount(curves.places(one, curves.THRESHOLDS), minlength=places) for one in middles

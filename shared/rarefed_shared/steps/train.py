@@ -81,9 +81,6 @@ class Train(Step):
     def _span(self, job: Job) -> int:
         return min(self.span, self.round + job.ahead)
 
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        return tuple(job.model for job in self.jobs)
-
     def releases(self, context: Context) -> dict[str, Release]:
         parts = {"loss": Part((1,), real=True)}
         for job in self.jobs:
@@ -113,13 +110,15 @@ class Train(Step):
             for job in self.jobs
         ]
         sitting_out = tuple(job.without for job in self.jobs if job.without)
-        return Masking(sitting_out, Draws(self.round, jobs), "plain")
+        return Masking(
+            sitting_out, Draws(self.round, jobs, tuple(job.model for job in self.jobs)), "plain"
+        )
 
     def _seed(self, context: Context, attempt: Attempt, site: SiteRows, job: Job) -> int:
         """The site's `secret` changes with any of its rows. Without it, two runs on nearly the same
         rows would draw the same batches, and their updates would differ by the changed patients."""
         own_round = self.round + job.ahead
-        if context.goal == "alone":
+        if context.mode == "alone":
             return seed_of(
                 context.study.seed, site.name, "alone", job.fold, own_round - self._span(job)
             )

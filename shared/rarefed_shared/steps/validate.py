@@ -72,11 +72,6 @@ class Validate(Step):
     def activity(self) -> tuple[Activity, str]:
         return "searching", f"searching: round {self.round} of the candidates"
 
-    def tensors(self, context: Context) -> tuple[str, ...]:
-        panels = self._panels(context)
-        names = (self._model(o, c) for o in self.contenders for p in o.panels for c in panels[p])
-        return tuple(dict.fromkeys(names))
-
     def releases(self, context: Context) -> dict[str, Release]:
         panels = len(self._panels(context))
         losses = Part((len(self.contenders), panels, len(SLOPES)), real=True)

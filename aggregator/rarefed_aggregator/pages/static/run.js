@@ -19,6 +19,7 @@ async function save(route, name) {
 function actions(run, canOperate) {
   const command = (route, body) => post(`runs/${run.id}/${route}`, body).then(refresh);
   const rounds = field("More rounds", { name: "rounds", type: "number", min: 1, value: 3, required: true });
+  const hasModel = run.study.goal !== "describe";
   const version = run.result_versions.at(-1);
   const route = (part) => `runs/${run.id}${part}?version=${version.number}`;
   const download = (label, part, name) => form([], label, () => save(route(part), name));
@@ -29,12 +30,12 @@ function actions(run, canOperate) {
       h("div", { class: "actions" },
         form([], "Open report", () => save(route("/report")), { primary: true }),
         download("Download report", "/report", `report-${run.id}.html`),
-        download("Model", "/model", `model-${run.id}.zip`),
-        download("ONNX", "/onnx", `model-${run.id}.onnx`),
+        hasModel && download("Model", "/model", `model-${run.id}.zip`),
+        hasModel && download("ONNX", "/onnx", `model-${run.id}.onnx`),
         download("JSON", "", `result-${run.id}.json`)),
     canOperate &&
       h("div", { class: "actions" },
-        form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
+        run.study.goal === "train" && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
         isActive(run) && form([], "Cancel run", () => command("cancel")),
         !isActive(run) && run.state !== "finished" && form([], "Resume", () => command("resume"))),
   ];
@@ -89,7 +90,7 @@ export async function runPage(id) {
   const heading = (run) => [
     h("h1", null, run.name, " ", badge(run.state)),
     h("p", { class: "note", role: "status" },
-      `Run ${run.id}. Round ${run.round} of ${run.rounds}. ${run.masked ? "Masked." : "Not masked."}`,
+      `Run ${run.id}. ${run.rounds ? `Round ${run.round} of ${run.rounds}. ` : ""}${run.masked ? "Masked." : "Not masked."}`,
       run.activity && ` Now ${run.activity}.`),
     isActive(run) && h("progress", { value: run.round, max: run.rounds, "aria-label": "Rounds" }),
     h("p", { class: "alert" }, run.error ?? run.notices.find((one) => one.code === "constant-model")?.message),
@@ -97,7 +98,7 @@ export async function runPage(id) {
   await load();
   return [
     part(["id", "name", "state", "round", "rounds", "masked", "activity", "error", "notices"], heading),
-    part(["id", "state", "result_version", "result_versions"], (run) => actions(run, canOperate)),
+    part(["id", "study", "state", "result_version", "result_versions"], (run) => actions(run, canOperate)),
     part(["id", "waiting_reasons"], (run) => waiting(run, canOperate)),
     // The aggregator's templates escape every name in this markup.
     live(curves, (html) => new DOMParser().parseFromString(html, "text/html").body.firstElementChild, 1),
@@ -110,19 +111,22 @@ export async function comparePage(...ids) {
   const row = (title, cell) => [title, ...runs.map(cell)];
   const pooled = (title, name) => row(title, (run) => figure(run.pooled?.model.metrics, name));
   const sites = [...new Set(runs.flatMap((run) => Object.keys(run.sites)))].sort();
-  const split = (run) => JSON.stringify([run.study.seed, run.study.test_fraction, run.study.evaluation.folds, run.study.features, run.study.target]);
+  const paired = await Promise.all(runs.map((run, n) => n > 0 && run.pooled?.model.rows && runs[0].pooled?.model.rows && get(`runs/${run.id}/compare/${ids[0]}`)));
+  const signed = (x) => (x < 0 ? "" : "+") + x.toFixed(3);
+  const less = ({ difference: d }) => (d ? signed(d.value) + (d.interval ? ` (${d.interval.map(signed).join(" to ")})` : "") : "–");
   return [
     h("h1", null, "Compare runs"),
-    new Set(runs.map(split)).size > 1 &&
-      h("p", { class: "notice" }, "These runs differ in seed, features or target, so their test rows may differ too."),
+    [...new Set(paired.flatMap((one) => one?.notes ?? []))].map((note) => h("p", { class: "notice" }, note)),
     table(["", ...runs.map((run) => `#${run.name}`)], [
       row("Run", (run) => h("a", { href: `#run/${run.id}` }, run.id)),
       row("State", (run) => badge(run.state)),
-      row("Recipe", (run) => run.study.recipe),
+      row("Recipe", (run) => (run.study.goal === "train" ? run.study.recipe : run.study.goal)),
       row("Imbalance", (run) => run.settings?.imbalance ?? "–"),
       row("Hidden layers", (run) => (run.settings ? run.settings.hidden.join(", ") || "none" : "–")),
       row("Rounds", (run) => count(run.round)),
       row("Within-site AUROC", headline),
+      ["Less the first run's", ...paired.map((one) => (one ? less(one) : "–"))],
+      ["Curves side by side", ...paired.map((one) => (one ? form([], "Open", () => save(`runs/${one.first.id}/compare/${ids[0]}/report`)) : "–"))],
       row("Sites in the figures", (run) => run.pooled?.model.sites?.join(", ") ?? "–"),
       pooled("Brier score", "brier"),
       pooled("Calibration slope", "calibration_slope"),

@@ -1,0 +1,79 @@
+"""How a study declares its columns, and when two names or values are the same."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from rarefed_shared.documents import Document
+
+MAX_CATEGORIES = 1_000
+MAX_CLASSES = 50
+LARGEST = 1e12  # of any number
+
+# Smaller numbers are held as float32. Larger ones keep every digit.
+EXACT_FROM = 2.0**17
+
+Text = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$"
+    ),
+]
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def value_key(value: str) -> str:
+    """What is left of a value without its case, its spacing or the zeros of `1.0`."""
+    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", name_key(value))
+
+
+def distinct(keys: Iterable[str], what: str) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise ValueError(f'{what} "{key}" appears twice (case and spacing are ignored)')
+
+
+class Feature(Document):
+    type: Literal["number", "boolean", "category", "date"]
+    unit: Text | None = Field(None, description="A number's unit, for people to read.")
+    range: tuple[float, float] | None = Field(None, description="A number's plausible values.")
+    values: tuple[Text, ...] = Field((), max_length=MAX_CATEGORIES, description="The categories.")
+    formula: str | None = Field(None, description="Works it out from other columns.")
+
+    @model_validator(mode="after")
+    def _fits_type(self) -> Self:
+        if self.type != "number" and (self.unit or self.range):
+            raise ValueError("only a number has a unit or a range")
+        if (self.type == "category") != bool(self.values):
+            raise ValueError("a category, and only a category, lists its `values`")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("a range is [lowest, highest]")
+        distinct(map(value_key, self.values), "the value")
+        return self
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The names of a boolean's or a category's codes 0, 1, …"""
+        return ("no", "yes") if self.type == "boolean" else self.values
+
+
+class Target(Document):
+    column: Text
+    classes: dict[Text, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
+        min_length=2,
+        max_length=MAX_CLASSES,
+        description="Each class and the values that mean it. Of two, the last is the event.",
+    )
+
+    @model_validator(mode="after")
+    def _one_class_each(self) -> Self:
+        distinct((value_key(v) for values in self.classes.values() for v in values), "the value")
+        return self
