@@ -1,17 +1,18 @@
 """Whom a study's formulas single out at this site: the counts that `formulas.checks` lists."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Indices, Mask
+from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.formulas import evaluation
 from rarefed_shared.formulas.checks import Check, Watch, checks
-from rarefed_shared.model.inputs import Columns
+from rarefed_shared.formulas.program import Program
+from rarefed_shared.model.inputs import Columns, Values
 
 _NEARLY_ALL = 0.99  # of the distances from the median
-_MANY_ROWS = 5_000  # are surely more than a few patients
+_MANY_ROWS = 2_000  # are surely more than a few patients
 _SAMPLE = 1001
 
 _NOBODY = np.empty(0, np.intp)
@@ -22,10 +23,13 @@ class Found(NamedTuple):
     rows: Indices  # theirs, where they are known and not many
 
 
-def _farthest(rows: Indices, distances: Doubles) -> Indices:
-    """Those that hold nearly all of the distance, or all that have any if it takes most of them."""
-    if distances.sum() > _MANY_ROWS * distances.max(initial=0):
-        return rows[:_MANY_ROWS]
+def _farthest(rows: Indices, values: Values, centre: float, most: float) -> Indices:
+    """Those that hold nearly all of the distance from the centre, or all that have any if it takes
+    most of them. No distance is over the `most`, so the first rows may show that they are many."""
+    for count in (20 * _MANY_ROWS, None):
+        distances = np.fmax(np.abs(values[rows[:count]] - centre), 0, dtype=np.float64)
+        if distances.sum() > _MANY_ROWS * most:
+            return rows[:_MANY_ROWS]
     order = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
     gathered = np.cumsum(distances[order])
     needed = int(np.searchsorted(gathered, _NEARLY_ALL * gathered[-1])) + 1 if len(order) else 0
@@ -60,8 +64,7 @@ class Singling:
         }
         wanted = by_kind["stand out"] | by_kind["gaps"] | (by_kind["differ"] - self._truths.keys())
         risks, gaps, unseen = {}, {}, set(new)
-        maths = evaluation.on_rows(self._columns)
-        for place, values in evaluation.walk(watch.sheet.program, wanted, maths):
+        for place, values in self._values(watch.sheet.program, wanted):
             for check in (Check("stand out", place, None, by) for by in (False, True)):
                 if check in unseen:
                     self._found[check] = self._counted(check, self._standing_out(check, values))
@@ -94,14 +97,20 @@ class Singling:
                     rows = ~rows
             self._found[check] = self._counted(check, np.flatnonzero(rows))
 
-    def _standing_out(self, check: Check, values: Doubles) -> Indices:
+    def _values(self, program: Program, places: set[int]) -> Iterator[tuple[int, Values]]:
+        read = {one: name for one in places if (name := program.operations[one].column)}
+        yield from ((place, self._columns[name]) for place, name in read.items())
+        walk = evaluation.walk(program, places - read.keys(), evaluation.on_rows(self._columns))
+        yield from (one for one in walk if one[0] not in read)
+
+    def _standing_out(self, check: Check, values: Values) -> Indices:
         sample = values[:: len(values) // _SAMPLE or 1]
         if not len(known := sample[~np.isnan(sample)]):
             return np.flatnonzero(~np.isnan(values))
-        distances = np.fmax(np.abs(values - np.sort(known)[len(known) // 2]), 0)
-        if not check.by_class:
-            return _farthest(np.arange(len(values)), distances)
-        return np.concatenate([_farthest(rows, distances[rows]) for rows in self._by_class])
+        centre = np.sort(known)[len(known) // 2]
+        most = float(max(np.fmax.reduce(values) - centre, centre - np.fmin.reduce(values)))
+        groups = self._by_class if check.by_class else [np.arange(len(values))]
+        return np.concatenate([_farthest(rows, values, centre, most) for rows in groups])
 
     def _counted(self, check: Check, rows: Indices) -> Found:
         cells = self._strata[rows] * check.by_class

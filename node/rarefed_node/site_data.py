@@ -13,7 +13,7 @@ from rarefed_node.data.split import Split, split
 from rarefed_node.singling import Singling
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
-from rarefed_shared.arrays import Doubles, Floats, Indices, Tensors
+from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Tensors
 from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.formulas import evaluation
 from rarefed_shared.formulas.checks import Watch
@@ -103,9 +103,11 @@ class SiteData:
         patients[(pairs % size)[2 * own > counts[pairs % size]]] = 1
         return patients
 
-    def count_patients(self, rows: Indices) -> int:
+    def count_patients(self, among: Mask, rows: Indices | None = None) -> int:
+        """`among` picks from these `rows`, or from all."""
         if self.cohort.patients is None:
-            return len(rows)
+            return int(np.count_nonzero(among))
+        rows = np.flatnonzero(among) if rows is None else rows[among]
         return int(self.patients(rows, np.zeros(len(rows), np.intp), 1)[0])
 
     @cached_property

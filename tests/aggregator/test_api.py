@@ -212,8 +212,16 @@ NEEDS = {
     "viewer": "GET /metrics, GET /v1/whoami, GET /v1/sites, GET /v1/runs, GET /v1/runs/{id}, "
     + ", ".join(
         f"GET /v1/runs/{{id}}/{part}"
-        for part in ["rounds", "events", "model", "onnx", "report", "curves"]
-        + ["compare/{other}", "compare/{other}/report"]
+        for part in [
+            "rounds",
+            "events",
+            "model",
+            "onnx",
+            "report",
+            "curves",
+            "compare/{other}",
+            "compare/{other}/report",
+        ]
     ),
     "operator": "POST /v1/runs, DELETE /v1/runs/{id}/sites/{name}, "
     + ", ".join(f"POST /v1/runs/{{id}}/{part}" for part in ["rounds", "cancel", "resume", "sites"]),

@@ -93,6 +93,19 @@ def load(_):
     ratio("Reading 1,000,000 × 50: Rarefed / pandas with pyarrow", ours, theirs)
 
 
+_READING = """
+import pathlib, sys, time
+from rarefed.startup import configure_libraries
+configure_libraries()
+from rarefed_node.data.cohort import Cohort, SiteFile, Study
+from rarefed_shared.documents import load
+table, study = map(pathlib.Path, sys.argv[1:])
+study, start = load(Study, study), time.perf_counter()
+Cohort.load(SiteFile(source=table), study)
+print(time.perf_counter() - start)
+"""
+
+
 def describe(_):
     """Describing a million rows by 50 columns on a real node, against only reading them."""
     study, table = _large_site(10**6)
@@ -100,9 +113,10 @@ def describe(_):
         "source: site-1.csv\npolicy: {approval: auto, require_masking: false}"
     )
     described, reads, runs = study.model_copy(update={"goal": "describe"}), [], []
-    for turn in range(5):  # a new node each time, which has no snapshot of these rows
+    for turn in range(5):  # each is the first read of a new process
         (folder := harness.scratch() / f"describe-{turn}").mkdir()
-        reads.append(median_seconds(lambda: Cohort.load(SiteFile(source=table), study), 1))
+        reading = [sys.executable, "-c", _READING, table, table.with_name("study.yaml")]
+        reads.append(float(subprocess.check_output(reading)))
         with Fleet(folder) as fleet:
             client = fleet.aggregator()
             fleet.nodes(client, {"site": site})

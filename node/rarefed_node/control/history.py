@@ -11,6 +11,7 @@ import numpy as np
 from rarefed_node.control.sketch import Cells, Sketch
 from rarefed_node.data.cohort import Cohort, Hashes, hash_rows, mix
 from rarefed_node.data.table import loose_key
+from rarefed_node.side_by_side import each
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.columns import Feature, value_key
 from rarefed_shared.model.inputs import Values
@@ -49,12 +50,16 @@ def feature_cells(feature: Feature, values: Values, patients: Hashes | None) -> 
     return Cells(hashes, hashes) if patients is None else Cells(mix(hashes + patients), patients)
 
 
+def column_sketch(feature: Feature, values: Values, patients: Hashes | None) -> Sketch:
+    """Of its known values. Without identifiers, equal ones are hashed once."""
+    if patients is not None:
+        return feature_cells(feature, values, patients).sketch(~np.isnan(values))
+    distinct, copies = np.unique(values, return_counts=True)
+    return feature_cells(feature, distinct, None).sketch(copies * ~np.isnan(distinct))
+
+
 def row_cells(cohort: Cohort) -> Cells:
-    """Without identifiers, a row is known by its features."""
-    who = cohort.patients
-    if who is None:
-        who = hash_rows(cohort.predictors.values(), len(cohort.outcomes))
-    return Cells(who, who)
+    return Cells(cohort.identities, cohort.identities)
 
 
 def sketches(file: SiteFile, study: Study, cohort: Cohort) -> Iterator[tuple[Subject, Sketch]]:
@@ -62,9 +67,12 @@ def sketches(file: SiteFile, study: Study, cohort: Cohort) -> Iterator[tuple[Sub
     for place, subject in enumerate(class_subjects(file, study)):
         yield subject, rows.sketch(cohort.outcomes == place)
     declared = study.declared
-    for name, values in cohort.columns.items():
-        cells = feature_cells(declared[name], values, cohort.patients)
-        yield subject_of(file, name), cells.sketch(~np.isnan(values))
+    sketched = each(
+        lambda name: column_sketch(declared[name], cohort.columns[name], cohort.patients),
+        cohort.columns,
+        len(cohort.outcomes),
+    )
+    yield from ((subject_of(file, name), sketch) for name, sketch in sketched.items())
 
 
 def record(db: sqlite3.Connection, run_id: str, listed: Iterable[tuple[Subject, Sketch]]) -> None:

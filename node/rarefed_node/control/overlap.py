@@ -94,6 +94,10 @@ def _column(
 ) -> Values:
     """Its values, with gaps for those that wait, and some that the study's range would take out."""
     values, by_patient = cohort.columns[name], cohort.patients is not None
+    if history.column_sketch(feature, values, cohort.patients).packed() in (
+        one.packed() for one in earlier
+    ):
+        return values
     raw = (
         np.where(np.isnan(values), cohort.strays[name], values) if name in cohort.strays else values
     )

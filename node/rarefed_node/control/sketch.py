@@ -51,12 +51,13 @@ class Cells(NamedTuple):
 
     @property
     def buckets(self) -> Indices:
-        return (self.owners % np.uint64(_BUCKETS)).astype(np.intp)
+        return (self.owners & np.uint64(_BUCKETS - 1)).astype(np.intp)
 
-    def sketch(self, rows: Mask) -> Sketch:
-        buckets, sums = self.buckets[rows], np.zeros(_BUCKETS, np.uint64)
-        np.add.at(sums, buckets, self.hashes[rows])
-        return Sketch(np.bincount(buckets, minlength=_BUCKETS), sums)
+    def sketch(self, copies: Mask | Indices) -> Sketch:
+        """With so many `copies` of each cell."""
+        buckets, sums = self.buckets, np.zeros(_BUCKETS, np.uint64)
+        np.add.at(sums, buckets, self.hashes * copies.astype(np.uint64))
+        return Sketch(np.bincount(buckets, copies, _BUCKETS).astype(np.int64), sums)
 
     def explaining(self, excess: Sketch, among: Mask) -> Iterator[Indices]:
         """Sets of rows, each of one owner, that are all of the excess in some bucket."""

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -144,8 +145,12 @@ class Snapshots:
     ) -> None:
         """Called before anything about the rows is first sent. `patients` are the source's."""
         digest, snapshot, trainer = site.study.digest(), site.cohort.fingerprint, site.trainer
-        if not self._path(snapshot).exists():
-            site.cohort.save(self._path(snapshot))
+        with ThreadPoolExecutor(1) as disk:
+            is_new = not self._path(snapshot).exists()
+            saving = disk.submit(site.cohort.save, self._path(snapshot)) if is_new else None
+            sketches = list(history.sketches(file, site.study, site.cohort))
+            if saving:
+                saving.result()
         with self._store.transaction() as db:
             row = (
                 run_id,
@@ -159,7 +164,7 @@ class Snapshots:
             db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, 1)", row)
             db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
             db.execute("INSERT OR IGNORE INTO settings VALUES ('salt', ?)", (site.salt,))
-            history.record(db, run_id, history.sketches(file, site.study, site.cohort))
+            history.record(db, run_id, sketches)
             of_formulas = earlier_formulas.sketches(site.cohort, site.study)
             history.record(db, run_id, ((subject, own[0]) for _, subject, own in of_formulas))
             earlier_counts.record(db, file, site.study, site.cohort)

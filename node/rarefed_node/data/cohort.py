@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from rarefed_node.data import eligibility, reading, sanity
 from rarefed_node.data.problems import Fault
 from rarefed_node.data.reading import Reading
+from rarefed_node.side_by_side import each
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.columns import value_key
@@ -27,6 +28,7 @@ from rarefed_shared.study import Study
 Hashes = NDArray[np.uint64]
 
 _FORMAT = "2"  # of a snapshot. It only adds to format 1
+_BLOCK = 1 << 15  # rows that stay in the cache across the columns
 _OPTIONAL_ARRAYS = ("patients", "records", "tested")
 
 
@@ -37,11 +39,12 @@ def mix(hashes: Hashes) -> Hashes:
     return hashes ^ (hashes >> np.uint64(31))
 
 
-def hash_rows(columns: Iterable[Values], rows: int) -> Hashes:
-    hashes = np.zeros(rows, np.uint64)
-    columns = list(columns)
-    for start in range(0, rows, 1 << 14):  # a block stays in the cache across the columns
-        block = hashes[start : start + (1 << 14)]
+def _chained(columns: Iterable[Values], before: Hashes) -> Hashes:
+    """Each row's hash so far, after these columns too. It has yet to be mixed."""
+    hashes, columns, rows = before.copy(), list(columns), len(before)
+
+    def hash_block(start: int) -> None:
+        block = hashes[start : start + _BLOCK]
         for column in columns:
             # Every gap and both zeros must have one bit pattern.
             values = np.fmin(column[start : start + len(block)], np.inf, dtype=np.float64)
@@ -49,7 +52,13 @@ def hash_rows(columns: Iterable[Values], rows: int) -> Hashes:
             block += values.view(np.uint64)
             block ^= block >> np.uint64(32)
             block *= np.uint64(0x9E3779B97F4A7C15)
-    return mix(hashes)
+
+    each(hash_block, range(0, rows, _BLOCK), rows * (len(columns) > 1))
+    return hashes
+
+
+def hash_rows(columns: Iterable[Values], rows: int) -> Hashes:
+    return mix(_chained(columns, np.zeros(rows, np.uint64)))
 
 
 def tell_apart(hashes: Hashes) -> Hashes:
@@ -185,11 +194,18 @@ class Cohort:
         return {name: values for name, values in self.columns.items() if name not in self.others}
 
     @cached_property
+    def _of_predictors(self) -> Hashes:
+        return _chained(self.predictors.values(), np.zeros(len(self.outcomes), np.uint64))
+
+    @cached_property
+    def identities(self) -> Hashes:
+        """Each row's patient, or without identifiers a hash of its predictors."""
+        return mix(self._of_predictors) if self.patients is None else self.patients
+
+    @cached_property
     def contents(self) -> Hashes:
         """A hash of each row's predictors and outcome."""
-        return hash_rows(
-            [*self.predictors.values(), self.outcomes.astype(np.float64)], len(self.outcomes)
-        )
+        return mix(_chained([self.outcomes.astype(np.float64)], self._of_predictors))
 
     def count_patients(self, rows: Indices | slice = slice(None)) -> int:
         return len(self.outcomes[rows] if self.patients is None else np.unique(self.patients[rows]))

@@ -6,11 +6,9 @@ source's. A *record* is a row that is not blank, or all the rows that `one_row_p
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,16 +16,13 @@ from rarefed_node.data import codes, complaints, dates, numbers, sources, visits
 from rarefed_node.data.numbers import Numbers
 from rarefed_node.data.problems import DataError, Fault
 from rarefed_node.data.table import Column, Table, loose_key
+from rarefed_node.side_by_side import each
 from rarefed_node.site_file import SiteFile, Take
 from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.columns import Feature, Target, value_key
 from rarefed_shared.model.inputs import Values
 
 Wanted = Mapping[str, Feature | Target]
-
-_THREADS_FROM_ROWS = 20_000
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -146,14 +141,8 @@ def interpret(table: Table, site: SiteFile, wanted: Wanted) -> Reading:
         if local and (column := reading.locate(local, complaints.no_column(name, kind))):
             columns[name] = column
 
-    def each(work: Callable[[str], T], names: list[str]) -> dict[str, T]:
-        if len(table.rows) < _THREADS_FROM_ROWS:
-            return {name: work(name) for name in names}
-        with ThreadPoolExecutor() as pool:  # Arrow and NumPy release the GIL
-            return dict(zip(names, pool.map(work, names), strict=True))
-
     numeric = [name for name in columns if _is_number(wanted[name])]
-    parsers = each(lambda name: Numbers(columns[name], site.rule(name)), numeric)
+    parsers = each(lambda name: Numbers(columns[name], site.rule(name)), numeric, len(table.rows))
     marks = _decimal_marks(reading, site, parsers)
 
     questions: dict[str, complaints.Complaint | None] = {}
@@ -166,7 +155,7 @@ def interpret(table: Table, site: SiteFile, wanted: Wanted) -> Reading:
             return values
         return codes.read(columns[name], kind, site.rule(name))
 
-    converted = each(convert, list(columns))
+    converted = each(convert, columns, len(table.rows))
     for name, kind in wanted.items():
         if name not in columns:
             reading.columns[name] = np.full(reading.count, np.nan, np.float32)

@@ -9,6 +9,7 @@ from rarefed_node.data import outliers
 from rarefed_node.data.cohort import mix, tell_apart
 from rarefed_node.data.complaints import span
 from rarefed_node.gate import disclosure
+from rarefed_node.side_by_side import each
 from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Fixed, Indices, Mask
 from rarefed_shared.columns import Feature, name_key, value_key
@@ -63,9 +64,16 @@ def cell_names(site: SiteData, name: str) -> list[tuple[str, str]]:
 def _column(site: SiteData, name: str, rows: Indices, values: Values, min_cell: int) -> Column:
     feature, few = site.study.features[name], singled_out(site, name, min_cell)
     levels = len(feature.levels) or 1  # a number's values are one level. The gaps come after
-    cells = (np.fmin(values, levels) if feature.levels else np.isnan(values)).astype(np.intp)
-    counts = np.bincount(cells, minlength=levels + 1)
-    patients = counts if site.cohort.patients is None else site.patients(rows, cells, levels + 1)
+    cells = np.fmin(values, levels).astype(np.intp) if feature.levels else np.isnan(values)
+    if feature.levels:
+        counts = np.bincount(cells, minlength=levels + 1)
+    else:
+        counts = np.array([len(cells) - (missing := np.count_nonzero(cells)), missing])
+    patients = (
+        counts
+        if site.cohort.patients is None
+        else site.patients(rows, cells.astype(np.intp), levels + 1)
+    )
     fewest, unit, enough = patients.copy(), 0, patients[:levels] >= max(min_cell, 1)
     if disclosure.small(patients, min_cell) or (few is not None):
         counts = disclosure.rounded(counts, cell_names(site, name), site.salt, min_cell)
@@ -93,7 +101,8 @@ def _tamed(feature: Feature, values: Values, min_cell: int) -> Values:
 
 
 def tamed(site: SiteData, name: str, min_cell: int) -> Values:
-    return _tamed(site.study.features[name], site.columns[name], min_cell)
+    feature = site.study.features[name]
+    return site.kept(("tamed", name), lambda: _tamed(feature, site.columns[name], min_cell))
 
 
 def whole(site: SiteData, name: str, min_cell: int) -> Column:
@@ -108,15 +117,17 @@ def whole(site: SiteData, name: str, min_cell: int) -> Column:
 
 
 def moment_terms(site: SiteData, min_cell: int) -> dict[str, Term]:
-    columns, votes, negative = [], [], []
-    for name, feature in site.study.features.items():
-        columns.append(whole(site, name, min_cell))
-        if feature.type == "number":
-            votes.append(magnitude_vote(columns[-1].moments[0]))
-            below = np.flatnonzero(tamed(site, name, min_cell) < 0)
-            negative.append(site.count_patients(below) >= max(min_cell, 1))
-    if not columns:
+    def is_negative(name: str) -> bool:
+        return site.count_patients(tamed(site, name, min_cell) < 0) >= max(min_cell, 1)
+
+    if not (features := site.study.features):
         return {}
+    for name in features:  # formulas share their work, so they are looked at in turn
+        singled_out(site, name, min_cell)
+    by_name = each(lambda name: whole(site, name, min_cell), features, len(site.y))
+    numbers = [name for name, feature in features.items() if feature.type == "number"]
+    columns, negative = by_name.values(), list(map(is_negative, numbers))
+    votes = [magnitude_vote(by_name[name].moments[0]) for name in numbers]
     return {
         "moments": Term(np.array([one.encode() for column in columns for one in column.moments])),
         "common": Term(np.concatenate([column.fewest for column in columns])),

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefed_node.gate import columns, disclosure
+from rarefed_node.side_by_side import each
 from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Fixed
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.stats.moments import Moments
 from rarefed_shared.steps.exact import Sides
+from rarefed_shared.steps.site import TRAINING
 from rarefed_shared.sums import Term
 
 _FEWEST_BITS, _MOST_BITS = 12, 28  # of the factor that hides a count
@@ -32,8 +34,10 @@ def _ordered(site: SiteData, name: str, min_cell: int) -> list[Values]:
 
     def sort() -> list[Values]:
         values = columns.tamed(site, name, min_cell)
-        in_order = (np.sort(values[rows]) for rows in site.by_class)
-        return [one[: np.searchsorted(one, np.inf)] for one in in_order]
+        in_order = [values[rows] for rows in site.by_class]
+        for one in in_order:
+            one.sort()
+        return [one[: np.searchsorted(one, one.dtype.type(np.inf))] for one in in_order]
 
     return site.kept(("in order", name), sort)
 
@@ -53,7 +57,7 @@ def _by_class(site: SiteData, name: str, is_covered: bool, min_cell: int) -> _By
         moments = list(map(Moments.of, ordered))
     if is_covered:
         return _ByClass(counts, 0, moments)
-    if disclosure.small([site.count_patients(rows) for rows in site.by_class], min_cell):
+    if disclosure.small(site.strata_counts(site.rows(TRAINING)), min_cell):
         return None
     if moments:
         tamed = columns.tamed(site, name, min_cell)
@@ -80,8 +84,9 @@ def terms(site: SiteData, covered: Mapping[str, bool], min_cell: int) -> dict[st
         "moments": Term(np.array([(m.encode(), m._replace(variance=0).encode()) for m in whole])),
         "sites": Term(np.array([one.rows > 0 for one in whole])),
     }
-    for name in covered:
-        if one := _kept(site, name, covered, min_cell):
+    by_name = each(lambda name: _kept(site, name, covered, min_cell), covered, len(site.y))
+    for name, one in by_name.items():
+        if one:
             parts[f"counts {name}"] = Term(one.counts)
             parts[f"sites {name}"] = Term(np.array([1, bool(one.unit), one.unit**2]))
             if one.moments:

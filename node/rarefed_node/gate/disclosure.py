@@ -1,12 +1,13 @@
 """Making counts and sums safe to leave a site. A cell of 1 to `min_cell` − 1 patients is small."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rarefed_node.site_data import SiteData
-from rarefed_shared.arrays import Fixed, Indices, Mask
+from rarefed_shared.arrays import Fixed, Indices
 from rarefed_shared.model.inputs import Values
 from rarefed_shared.notices import Absence
 from rarefed_shared.stats.moments import Moments
@@ -37,12 +38,7 @@ def rounded(counts: Indices, names: Iterable[object], salt: str, min_cell: int) 
 def number_moments(site: SiteData, values: Values, rows: Indices, min_cell: int) -> Moments:
     """Of no rows, if few patients have a value, or if all but a few have the same: the sum would
     then be those few patients' own. With a few gaps, the site's mean is weighted by all `rows`."""
-
-    def patients(among: Mask) -> int:
-        is_by_row = site.cohort.patients is None
-        return int(np.count_nonzero(among)) if is_by_row else site.count_patients(rows[among])
-
-    known = ~np.isnan(values)
+    known, patients = ~np.isnan(values), partial(site.count_patients, rows=rows)
     if patients(known) < max(min_cell, 1):
         return Moments()
     seen = values if known.all() else values[known]

@@ -68,9 +68,18 @@ class Table(NamedTuple):
             cells = cells + size * self.level_of(context, site, rows)
         return site.patients(rows, cells, levels * size).reshape(levels, size)
 
+    def _is_one_level(self, context: Context, site: SiteRows) -> bool:
+        """A number with no gaps divides nothing."""
+        if self.feature is None or context.study.declared[self.feature].levels:
+            return False
+        return not np.isnan(site.columns[self.feature]).any()
+
     def by_class(self, context: Context, site: SiteRows, which: Rows | None = None) -> Indices:
         def count() -> Indices:
             rows, outcome = site.rows(which or self.rows), context.outcome
+            if self._is_one_level(context, site):
+                whole = site.strata_counts(rows)
+                return np.stack([whole, 0 * whole])
             strata = outcome.strata(site.y[rows])
             return self.patients(context, site, rows, strata, len(outcome.strata_names))
 
