@@ -1,5 +1,6 @@
 """The services as real processes of the `rarefed` command."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -24,6 +25,26 @@ def rarefed(*arguments, check=True, timeout=600, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == check, done.stderr
     return done
+
+
+def run_script(script, folder):
+    """A document's commands. Returns what they print, and stops whatever they leave running."""
+    environment = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
+    with (folder / "output").open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-e", "-c", script],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            assert shell.wait(240) == 0, (folder / "output").read_text()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    return (folder / "output").read_text()
 
 
 class Fleet:

@@ -1,6 +1,5 @@
 """What a newcomer does first: the demo, an install elsewhere, and the README's own commands."""
 
-import contextlib
 import json
 import os
 import re
@@ -13,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support import real_data
-from tests.support.processes import COMMAND, rarefed
+from tests.support.processes import COMMAND, rarefed, run_script
 from tests.support.real_data import ROOT
 from tests.support.waiting import until
 
@@ -61,21 +60,7 @@ def test_an_install_outside_the_checkout(tmp_path, source):
 def test_the_readmes_by_hand_path_works_as_written(tmp_path):
     section = (ROOT / "README.md").read_text().partition("## A federation by hand")[2]
     script = "".join(re.findall(r"```sh\n(.*?)```", section.partition("\n## ")[0], re.S))
-    environment = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
-    with (tmp_path / "output").open("w") as output:
-        shell = subprocess.Popen(
-            ["bash", "-e", "-c", script],
-            cwd=tmp_path,
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            assert shell.wait(240) == 0, (tmp_path / "output").read_text()
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
+    run_script(script, tmp_path)
     result = json.loads((tmp_path / "result/result.json").read_text())
     assert (result["state"], result["round"]) == ("finished", result["settings"]["rounds"] + 3)
 

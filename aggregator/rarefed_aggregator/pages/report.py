@@ -24,11 +24,11 @@ def _figure(metrics: Assessment, name: str) -> str:
     return f"{value:{style}}" + (f" ({bounds[0]:{style}} to {bounds[1]:{style}})" if bounds else "")
 
 
-def _difference(estimate: Estimate | None, digits: int = 3) -> str:
+def _difference(estimate: Estimate | None) -> str:
     if estimate is None:
         return "–"
-    text, bounds = f"{estimate.value:+z.{digits}f}", estimate.interval
-    return f"{text} ({bounds[0]:+z.{digits}f} to {bounds[1]:+z.{digits}f})" if bounds else text
+    text, bounds = f"{estimate.value:+z.4f}", estimate.interval
+    return f"{text} ({bounds[0]:+z.4f} to {bounds[1]:+z.4f})" if bounds else text
 
 
 def _p_value(estimate: Estimate | None) -> str:

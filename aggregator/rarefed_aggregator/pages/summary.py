@@ -109,8 +109,8 @@ def _comparing(run: views.Run) -> Iterator[str]:
         is_fewer = run.pooled and one.rows != run.pooled.model.rows
         yield (
             f'"{name}" has a within-site AUROC of {ranked.metrics.auroc:.3f}. On those patients, '
-            f"this model's differs by {difference.value:+z.3f}"
-            f"{_between(difference.interval, '+z.3f')}."
+            f"this model's differs by {difference.value:+z.4f}"
+            f"{_between(difference.interval, '+z.4f')}."
             + f" That is over only {one.rows:,} of the rows, from {covered(one.sites, run)}."
             * bool(is_fewer)
         )

@@ -115,7 +115,7 @@ def show_groups(performance: "Performance") -> None:
     table(["", "rows", "by class", *shown.values()], rows)
 
 
-def _difference(estimate: "Estimate | None", digits: int = 3) -> str:
+def _difference(estimate: "Estimate | None") -> str:
     if estimate is None:
         return "withheld or undefined"
     p = (
@@ -125,7 +125,7 @@ def _difference(estimate: "Estimate | None", digits: int = 3) -> str:
         if estimate.p < 0.001
         else f", p = {estimate.p:.2g}"
     )
-    return f"{estimate.value:+z.{digits}f}{_interval(estimate.interval, digits)}{p}"
+    return f"{estimate.value:+z.4f}{_interval(estimate.interval, 4)}{p}"
 
 
 def _flow(run: "views.Run") -> None:
@@ -173,7 +173,7 @@ def _description(run: "views.Run", description: "Description") -> None:
             for line, more in zip(run.baseline, description.columns, strict=True)
         ),
     )
-    print("\nThe report says which of these are rounded, and which sites each covers.")
+    print("\nA site with few patients may round a count or stay out of a line: see the report.")
     if size := run.sample_size:
         print(
             f"{size.rows:,} rows with {size.events:,} events are "
@@ -200,7 +200,7 @@ def show_comparison(compared: "views.RunComparison") -> None:
         ),
     )
     print(f"\nAUROC, A less B: {_difference(compared.difference)}")
-    print(f"Brier score, A less B: {_difference(compared.brier_difference, 4)}")
+    print(f"Brier score, A less B: {_difference(compared.brier_difference)}")
     print(
         *["Both were tested on the same patients."] * compared.same_patients,
         *compared.notes,

@@ -50,7 +50,7 @@ class Grid(NamedTuple):
         return Quartiles(lower=lower, median=median, upper=upper, step=self.step)
 
     def finer(self, found: Quartiles, min_cell: int) -> Self | None:
-        spread = found.upper - found.lower + self.step
+        spread = max(found.upper - found.lower + self.step, abs(found.median) / 100)
         least = spread * max(2 * min_cell / self.rows, 1 / _FINEST)
         if (step := _round_up(max(self.step / 51, least))) >= self.step:
             return None
