@@ -6,7 +6,7 @@ if __name__ == "__main__":
     # These hold OpenBLAS to an older processor's kernels. They must go before NumPy loads.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    from tests.benchmarks import accuracy, breadth, federation, local, validity
+    from tests.benchmarks import accuracy, breadth, federation, local, pooling, validity
 
     quick = [
         federation.job,
@@ -24,6 +24,7 @@ if __name__ == "__main__":
         local.large,
         breadth.breadth,
         accuracy.accuracy,
+        pooling.pooling,
         validity.validity,
         validity.membership,
     ]

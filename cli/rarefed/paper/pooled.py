@@ -47,6 +47,7 @@ def pooled(study: Study, cohorts: Mapping[str, Cohort], estimator: Any) -> dict[
         calibration = outcome.calibrate_at_site(
             site.y[training], raw[:, training], outcome.uncalibrated(rule), (), rule
         )
-        scored = outcome.summarise(site.y[test], raw[:, test], calibration)
+        risks = outcome.risks(raw[:, test], calibration)
+        scored = outcome.summarise(site.y[test], risks, calibration)
         assessments[site.name] = measure(Assessment, scored.figures(), TWO_CLASSES)
     return assessments
