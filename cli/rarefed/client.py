@@ -223,7 +223,7 @@ class NodeClient(Transport):
         return self._all(node.OwnResult, path("models", run_id, "results"))
 
     def predict(
-        self, patients: Sequence[node.Patient], run_id: str | None = None
+        self, patients: Sequence[node.Patient], run_id: str | None = None, explain: bool = False
     ) -> list[node.Prediction]:
-        body = {"run_id": run_id, "patients": list(patients)}
+        body = {"run_id": run_id, "patients": list(patients), "explain": explain}
         return self._one(node.Predictions, "POST", path("predict"), json=body).predictions

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from rarefed import spreadsheet
@@ -18,7 +19,6 @@ from rarefed_shared.arrays import Doubles, Floats
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import encode
-from rarefed_shared.model.network import Network
 
 if TYPE_CHECKING:
     import torch
@@ -54,6 +54,14 @@ class RiskModel:
         names = (*self.classes, None)
         return [names[label] for label in labels.tolist()]
 
+    def explain(self, patients: Any, site: str | None = None) -> pd.DataFrame:
+        """A column for each feature's part, and `baseline` for the usual patient. A row adds up to
+        the log-odds of that patient's risk."""
+        baseline, parts = prediction.explain(self._model, site, self._admit(patients, site))
+        index = patients.index if isinstance(patients, pd.DataFrame) else None
+        names = ["baseline", *self._model.card.features]
+        return pd.DataFrame(np.column_stack([baseline, parts]), index, names)
+
     def threshold(self, site: str | None = None) -> float | None:
         """The risk from which the label is the event. None beyond two classes."""
         return self._model.threshold(site)
@@ -67,14 +75,9 @@ class RiskModel:
 
     def torch_module(self, site: str | None = None) -> "torch.nn.Module":
         """From `inputs` to logits whose softmax is the calibrated risks."""
-        from rarefed_node.training.reference import module
+        from rarefed.torch_model import Calibrated
 
-        network, calibration = Network(self._model.card.widths), self._model.fit(site)[1]
-        weights = self._model.weights.copy()
-        matrix, bias = network.layers(weights)[-1]
-        matrix *= calibration.slope
-        bias[:] = calibration.slope * bias + calibration.intercepts
-        return module(network, weights)
+        return Calibrated(self._model.card.predictor, self._model.weights, self._model.fit(site)[1])
 
     def to_onnx(self, site: str | None = None) -> bytes:
         from rarefed_shared.model.onnx_export import to_onnx
@@ -82,12 +85,18 @@ class RiskModel:
         return to_onnx(self._model, site)
 
     def write_csv(
-        self, source: Path, site: str | None, out: BinaryIO, keep: Sequence[str] = ()
+        self,
+        source: Path,
+        site: str | None,
+        out: BinaryIO,
+        keep: Sequence[str] = (),
+        explain: bool = False,
     ) -> list[str]:
         """Scores a table, or a site file's source. Returns warnings about its rows."""
         self._model.fit(site)  # fails before a large table is read
         names = ["risk"] if len(self.classes) == 2 else [f"risk_{name}" for name in self.classes]
-        if clash := {*names, "label"}.intersection(keep):
+        parts = ["baseline", *(f"part_{name}" for name in self._model.card.features)] * explain
+        if clash := {*names, "label", *parts}.intersection(keep):
             raise InputError(f'--keep cannot carry "{min(clash)}": the output has such a column.')
         file = site_file.load(source)
         table = reading.open_source(file, self._model.card.sources, keep)
@@ -104,6 +113,10 @@ class RiskModel:
             columns[name] = pa.array(values, from_pandas=True).cast(pa.string())
         places = labels % (len(self.classes) + 1)
         columns["label"] = spreadsheet.text_cells([*self.classes, ""], places)
+        if explain:
+            explained = np.column_stack(prediction.explain(self._model, site, patients)).T.round(8)
+            for name, values in zip(parts, explained, strict=True):
+                columns[name] = pa.array(values, from_pandas=True).cast(pa.string())
         # An empty line stays one, so that the two files line up however they are opened.
         spreadsheet.write_csv(columns, table.rows - table.heading_rows - 1, out)
         return patients.warnings()

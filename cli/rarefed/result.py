@@ -125,6 +125,16 @@ class Result:
         return _frame(rows, "model")
 
     @property
+    def coefficients(self) -> "pd.DataFrame":
+        """A regression's. `low` and `high` are the interval of the ratio."""
+        rows = [
+            one.model_dump(exclude={"interval", "ratio_interval"})
+            | dict(zip(("low", "high"), one.ratio_interval, strict=True))
+            for one in self.run.coefficients
+        ]
+        return _frame(rows, "term")
+
+    @property
     def flow(self) -> "pd.DataFrame":
         steps = self.run.flow.steps if self.run.flow else ()
         return _frame([one.model_dump() for one in steps], "requirement")

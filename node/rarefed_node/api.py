@@ -172,5 +172,7 @@ def _add_models(router: APIRouter, state: NodeState) -> None:
         if (request.patient is None) == (request.patients is None):
             raise InputError("Send either `patient` or `patients`.")
         patients = (request.patients or []) if request.patient is None else [request.patient]
-        score = partial(state.models.predict, request.run_id, state.site_file(), patients)
+        score = partial(
+            state.models.predict, request.run_id, state.site_file(), patients, request.explain
+        )
         return score() if len(patients) <= _INLINE_PATIENTS else await asyncio.to_thread(score)

@@ -41,7 +41,7 @@ class Models:
         return sorted(models, key=lambda one: one.received_at, reverse=True)
 
     def predict(
-        self, run_id: str | None, site: SiteFile, given: list[views.Patient]
+        self, run_id: str | None, site: SiteFile, given: list[views.Patient], explain: bool
     ) -> views.Predictions:
         """Scores patients in the site's own names, codes and units. Each stands alone."""
         file, model = self.file(run_id), self._open
@@ -64,6 +64,12 @@ class Models:
             else views.Prediction(risk=None, risks={}, label=None)
             for row, label in zip(risks.T.tolist(), labels.tolist(), strict=True)
         ]
+        if explain:
+            baselines, parts = (one.tolist() for one in prediction.explain(model, name, patients))
+            for one, baseline, own in zip(predictions, baselines, parts, strict=True):
+                if one.label is not None:
+                    by_feature = dict(zip(card.features, own, strict=True))
+                    one.explanation = views.Explanation(baseline=baseline, parts=by_feature)
         for note in patients.notes:
             text = replace(note.fault, rows=()).tell("local")
             for place in note.places.tolist():

@@ -16,6 +16,7 @@ from rarefed_node.data.table import Table
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Doubles, Indices, Mask
 from rarefed_shared.formulas import evaluation
+from rarefed_shared.model import explaining
 from rarefed_shared.model.file import Model
 from rarefed_shared.model.inputs import Columns, plausible
 
@@ -63,6 +64,13 @@ def predict(model: Model, calibrated_at: str | None, patients: Patients) -> tupl
     risks, labels = model.predict(patients.columns, calibrated_at)
     risks[:, ~patients.scorable], labels[~patients.scorable] = np.nan, -1
     return risks, labels
+
+
+def explain(model: Model, calibrated_at: str | None, patients: Patients) -> tuple[Doubles, Doubles]:
+    """As `explaining.parts`. A row with no risk has NaN."""
+    baseline, parts = explaining.parts(model, patients.columns, calibrated_at)
+    baseline[~patients.scorable], parts[~patients.scorable] = np.nan, np.nan
+    return baseline, parts
 
 
 def _are_gaps(interpreted: Reading, names: Iterable[str]) -> Mask:
@@ -114,6 +122,10 @@ def _notes(
         elif (far := (interpreted.columns[name] < low) | (interpreted.columns[name] > high)).any():
             what = "a value is far beyond those that the model learnt from, so there is no risk"
             yield note(interpreted.rows_of(far), True, what, remedy, name)
+    for name in model.card.features if model.card.needs_every_feature else ():
+        if (gaps := empty & np.isnan(interpreted.columns[name])).any():
+            what = "a regression needs every feature, so there is no risk"
+            yield note(interpreted.rows_of(gaps), True, what, "", name)
     # Both can be empty alone: `missing(x)` has a value for nobody, and `a / b` none without b.
     kinds = (model.card.features, *[model.card.sources] * bool(sheet.derived))
     empty &= np.any([_are_gaps(interpreted, names) for names in kinds], axis=0)

@@ -13,7 +13,7 @@ from rarefed_node.data.split import Split, split
 from rarefed_node.singling import Singling
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
-from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Tensors
+from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tensors
 from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.formulas import evaluation
 from rarefed_shared.formulas.checks import Watch
@@ -22,7 +22,7 @@ from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.plan.plan import Plan, alone, carry_out
 from rarefed_shared.steps.context import Attempt, Context, Findings
-from rarefed_shared.steps.exact import Shares, Terms
+from rarefed_shared.steps.exact import Shares, Signs, Terms
 from rarefed_shared.steps.site import Inputs, Rows, T
 from rarefed_shared.study import Study
 from rarefed_shared.sums import OwnTotal, Term
@@ -34,8 +34,7 @@ class SiteData:
 
     def __init__(self, name: str, study: Study, cohort: Cohort, trainer: Trainer) -> None:
         self.name, self.study, self.cohort, self.trainer = name, study, cohort, trainer
-        self.y, self.outcome = cohort.outcomes, outcomes.of(study)
-        self._strata = self.outcome.strata(self.y)
+        self.outcome, self._strata = outcomes.of(study), cohort.outcomes
         self._pools: dict[Rows, Pool] = {}
         self._inputs: tuple[object, Inputs] | None = None
         self._tensors, self._kept = "", dict[Hashable, object]()
@@ -44,6 +43,10 @@ class SiteData:
     def columns(self) -> Columns:
         study = self.study
         return evaluation.with_derived(study.formulas.sheet, study.analysed, self.cohort.columns)
+
+    @cached_property
+    def y(self) -> Outcomes:
+        return self.outcome.of_rows(self._strata, self.columns)
 
     @cached_property
     def by_class(self) -> list[Indices]:
@@ -178,6 +181,10 @@ class SiteData:
         rounds: int,
     ) -> tuple[Floats, float]:
         pool = self._pool(which)
+        if (own := self.outcome.weights(self.y[pool.rows])) is not None and own.any():
+            # A row is drawn as often as its weight says, so one with none never is.
+            ends = np.floor(np.cumsum(own) + np.random.default_rng(seed).random()).astype(np.intp)
+            pool = Pool(pool.rows.repeat(np.diff(ends, prepend=0)), self._strata, len(pool.counts))
         return self.trainer.train(network, weights, settings, inputs, pool, seed, rounds)
 
     def train_alone(self, federated: Context) -> tuple[Context, Tensors]:
@@ -191,6 +198,7 @@ class SiteData:
                 plan, Attempt(plan.roster), site, tensors
             ).results.values():
                 terms |= result.parts if isinstance(result, Terms) else {}
+                terms |= {result.part: Term(result.values)} if isinstance(result, Signs) else {}
                 for parts in result.by_table.values() if isinstance(result, Shares) else ():
                     terms |= parts
             return OwnTotal(terms, plan.roster)

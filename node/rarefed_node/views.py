@@ -140,6 +140,14 @@ class PredictRequest(Body):
     run_id: str | None = Field(None, description="May be left out while the node has one model.")
     patient: Patient | None = Field(None, description="In the site's own names, codes and units.")
     patients: list[Patient] | None = Field(None, max_length=100_000)
+    explain: bool = Field(False, description="Also give each feature's part in each risk.")
+
+
+class Explanation(View):
+    """The baseline and the parts add up to the log-odds of the risk."""
+
+    baseline: float = Field(description="Of a patient with the mean of every feature.")
+    parts: dict[str, float]
 
 
 class Prediction(View):
@@ -149,6 +157,7 @@ class Prediction(View):
     risks: dict[str, float]
     label: str | None
     threshold: float | None = Field(None, description="The risk from which the label is the event.")
+    explanation: Explanation | None = None
     notes: list[str] = []
 
 

@@ -11,5 +11,6 @@ Doubles = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Fixed = NDArray[np.int64]  # counts, or real numbers in fixed point
+Outcomes = NDArray[Any]  # a class's place for each row, or a record with more
 
 Tensors = Mapping[str, NDArray[Any]]

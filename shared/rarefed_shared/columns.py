@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Discriminator, Field, StringConstraints, Tag, model_validator
 
 from rarefed_shared.documents import Document
 
@@ -66,6 +66,7 @@ class Feature(Document):
 
 
 class Target(Document):
+    type: Literal["classes"] = "classes"
     column: Text
     classes: dict[Text, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
         min_length=2,
@@ -77,3 +78,53 @@ class Target(Document):
     def _one_class_each(self) -> Self:
         distinct((value_key(v) for values in self.classes.values() for v in values), "the value")
         return self
+
+
+CENSORED, EVENT, COMPETING = range(3)  # a status, once it is read
+
+
+class Status(Target):
+    """How the column of a time-to-event outcome is read. Any value that it lacks is censored."""
+
+
+class TimeToEventTarget(Document):
+    type: Literal["time-to-event"]
+    time: Text = Field(description="The column of the time to the event, or to the last contact.")
+    column: Text
+    event: tuple[Text, ...] = Field(min_length=1, description="The values that mean the event.")
+    competing: tuple[Text, ...] = Field((), description="Those of events that prevent it.")
+    horizon: float = Field(gt=0, description="The model gives the risk by this time.")
+
+    @model_validator(mode="after")
+    def _one_meaning_each(self) -> Self:
+        distinct(map(value_key, (*self.event, *self.competing)), "the value")
+        distinct(map(name_key, (self.time, self.column)), "the column")
+        return self
+
+    @property
+    def classes(self) -> dict[str, tuple[str, ...]]:
+        """At the horizon. The first also has those who were not followed so long."""
+        return {"no event": tuple(f"not {one}" for one in self.event), "event": self.event}
+
+    @property
+    def status(self) -> Status:
+        is_yes = not self.competing and self.event in (("1",), ("yes",), ("true",), ("y",))
+        groups = {"censored": ("0",) * is_yes, "event": self.event, "competing": self.competing}
+        return Status.model_construct(column=self.column, classes=groups)
+
+
+def _type_of(target: object) -> str | None:
+    given = target.get("type") if isinstance(target, dict) else getattr(target, "type", None)
+    return {None: "[classes]", "classes": "[classes]", "time-to-event": "[times]"}.get(
+        given and str(given)
+    )
+
+
+AnyTarget = Annotated[
+    Annotated[Target, Tag("[classes]")] | Annotated[TimeToEventTarget, Tag("[times]")],
+    Discriminator(
+        _type_of,
+        custom_error_type="target_type",
+        custom_error_message="its type is `time-to-event`, or is left out for classes",
+    ),
+]

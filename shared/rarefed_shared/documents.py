@@ -29,7 +29,7 @@ _PLAIN_WORDS = {
     "string_type": "should be one value, and not empty",
     "string_pattern_mismatch": "has a character that is not allowed there",
 }
-_PYDANTIC_PLACE = re.compile(r"\[key\]$|(function-\w+|lax-or-strict|json-or-python|is-instance)\[")
+_PYDANTIC_PLACE = re.compile(r"\[\w+\]$|(function-\w+|lax-or-strict|json-or-python|is-instance)\[")
 
 
 class Document(BaseModel):

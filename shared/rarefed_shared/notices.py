@@ -51,6 +51,8 @@ FailureCode = Literal[
     "bad-answer",
     "bad-sum",
     "empty-class",
+    "not-estimable",
+    "separation",
     "other",
 ]
 

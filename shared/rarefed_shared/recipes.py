@@ -21,6 +21,7 @@ _RECIPES: dict[str, dict[str, Any]] = {
     "paper-mixup": _PAPER | {"imbalance": "mixup", "alpha": 0.1, "learning_rate": 0.004},
     "paper-balanced-mixup": _PAPER
     | {"imbalance": "balanced-mixup", "alpha": 0.3, "learning_rate": 0.034},
+    "regression": {},
     "default": {"imbalance": "balanced-mixup", "alpha": 0.1},
 }
 
@@ -42,6 +43,14 @@ _SEARCH: list[dict[str, Any]] = [
 def searches(study: Study) -> bool:
     """Whether the run validates candidates before it trains the final model."""
     return study.recipe == "default"
+
+
+def averages(study: Study) -> bool:
+    """Whether an additive model joins the network. A stated architecture is the whole model, and an
+    exact fit without each site would show that site's patients."""
+    return searches(study) and not (
+        "hidden" in stated(study) or study.evaluation.leave_one_site_out
+    )
 
 
 def stated(study: Study) -> dict[str, Any]:

@@ -45,6 +45,7 @@ class Assessment(Metrics):
     """The metrics, with what a reviewer of a risk model also asks for."""
 
     average_precision: float | None = None
+    concordance: float | None = Field(None, description="Harrell's C, for a time to an event.")
     sensitivity: float | None = None
     specificity: float | None = None
     ppv: float | None = None
@@ -275,6 +276,41 @@ class SampleSize(Document):
     events_needed: int
     is_enough: bool
     most_parameters: int = Field(description="For which these rows would be enough.")
+
+
+class Coefficient(Document):
+    term: str
+    outcome: str = Field(description="The class that it sets against the first.")
+    estimate: float = Field(description="For one unit of the feature.")
+    se: float
+    interval: tuple[float, float] = Field(description="Of the estimate: Wald's, 95%.")
+    ratio: float = Field(description="Of the odds, or for a time to an event of the hazards.")
+    ratio_interval: tuple[float, float]
+    p: float
+
+
+class Regression(Document):
+    sites: list[str] = Field(description="Those whose rows it was fitted to.")
+    rows: int
+    log_likelihood: float
+    coefficients: list[Coefficient]
+    equation: str | None = Field(None, description="The exported model's risk, as a formula.")
+
+
+class Effect(Document):
+    """How the log-odds change with one feature, from those of the usual patient."""
+
+    levels: tuple[str, ...]
+    values: tuple[float, ...] = Field(description="Of a number.")
+    log_odds: tuple[float, ...]
+
+
+class Blend(Document):
+    """The chosen network and the additive model together, as validation found them."""
+
+    additive_share: float
+    loss: float
+    chosen: bool
 
 
 class Trial(Document):

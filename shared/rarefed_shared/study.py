@@ -13,10 +13,18 @@ from pydantic import (
     model_validator,
 )
 
-from rarefed_shared.columns import Feature, Target, Text, distinct, name_key
+from rarefed_shared.columns import (
+    AnyTarget,
+    Feature,
+    Target,
+    Text,
+    TimeToEventTarget,
+    distinct,
+    name_key,
+)
 from rarefed_shared.documents import Document
 from rarefed_shared.formulas import of_study
-from rarefed_shared.training import Settings, Threshold
+from rarefed_shared.training import OF_ANY_MODEL, OF_REGRESSION, Settings, Threshold
 
 MAX_FEATURES = 2_000
 MAX_INPUTS = 10_000
@@ -25,6 +33,7 @@ MAX_SITES = 2_000
 MAX_SUBGROUPS = 50
 MAX_CRITERIA = 50
 MAX_COMPARED = 10
+MAX_TERMS = 400  # of a regression
 
 RUN_ID = r"^[0-9a-f]{12}$"
 VALIDATED = ""  # among a study's given models, the name of the one that it validates
@@ -46,7 +55,7 @@ def check_site_name(name: str) -> str:
 
 SiteName = Annotated[str, AfterValidator(check_site_name)]
 Goal = Literal["train", "describe", "validate"]
-Recipe = Literal["default", "paper-balanced-mixup", "paper-mixup", "paper-no-mixup"]
+Recipe = Literal["default", "regression", "paper-balanced-mixup", "paper-mixup", "paper-no-mixup"]
 
 
 class Federation(Document):
@@ -118,7 +127,7 @@ class Study(Document):
 
     name: Text
     goal: Goal = "train"
-    target: Target | None = Field(None, description="A study that only describes may have none.")
+    target: AnyTarget | None = Field(None, description="A study that only describes may have none.")
     columns: dict[Text, Feature] = Field(
         {}, max_length=MAX_FEATURES, description="For formulas and subgroups; not predictors."
     )
@@ -161,7 +170,7 @@ class Study(Document):
                 "`goal: validate` scores all rows, so it takes no test_fraction, test_when or "
                 "leave_one_site_out. Choose its patients with `include`"
             )
-        if self.recipe != "default" and self.goal == "train" and ways == (None,) * 3:
+        if self.recipe.startswith("paper") and self.goal == "train" and ways == (None,) * 3:
             object.__setattr__(self, "test_fraction", _PAPERS_TEST_FRACTION)
         return self
 
@@ -171,6 +180,14 @@ class Study(Document):
         if self.target and name_key(self.target.column) in map(name_key, declared):
             raise ValueError(
                 f'the target "{self.target.column}" cannot also be a feature or a column'
+            )
+        if self.follow_up and (
+            name_key(self.follow_up.time) in map(name_key, self.features)
+            or declared.get(self.follow_up.time, Feature(type="date")).type != "number"
+        ):
+            raise ValueError(
+                f'the time "{self.follow_up.time}" cannot be a feature. Under `columns`, it must '
+                "be a number, spelled the same"
             )
         distinct(map(name_key, self.features), "the feature")
         distinct(map(name_key, (*self.features, *self.columns)), "the column")
@@ -199,10 +216,43 @@ class Study(Document):
             raise ValueError(f"the model has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
         if len(self.classes) > 2 and self.training.threshold != Threshold():
             raise ValueError("a stated sensitivity or risk needs a target with two classes")
-        calibrates = self.training.given().get("calibrate", self.recipe == "default")
+        calibrates = self.training.given().get("calibrate", not self.recipe.startswith("paper"))
         if self.training.threshold.sensitivity and not (calibrates or self.model):
             raise ValueError("a stated sensitivity needs true risks: set training.calibrate")
         return self
+
+    @model_validator(mode="after")
+    def _fits_recipe(self) -> Self:
+        stated = self.training.model_fields_set
+        if self.recipe != "regression":
+            if extra := stated & OF_REGRESSION:
+                raise ValueError(f"training.{min(extra)} needs `recipe: regression`")
+            return self
+        if extra := stated - OF_REGRESSION - OF_ANY_MODEL:
+            raise ValueError(
+                f"a regression is fitted exactly, so it takes no training.{min(extra)}"
+            )
+        if self.evaluation.leave_one_site_out:
+            raise ValueError(
+                "a regression takes no leave_one_site_out, since the difference of two exact fits "
+                "would show that site's patients. Use `goal: validate` at other sites"
+            )
+        if not self.training.calibrate and (self.follow_up or self.training.site_intercepts):
+            raise ValueError("this regression has no intercept of its own, so it must calibrate")
+        terms = sum(max(len(one.values) - 1, 1) for one in self.features.values())
+        if terms * (len(self.classes) - 1) > MAX_TERMS:
+            raise ValueError(f"a regression has at most {MAX_TERMS} terms in all")
+        if lone := [name for name, one in self.features.items() if len(one.values) == 1]:
+            raise ValueError(f'the category "{lone[0]}" has one value, and so no term')
+        return self
+
+    @property
+    def follow_up(self) -> TimeToEventTarget | None:
+        return self.target if isinstance(self.target, TimeToEventTarget) else None
+
+    @property
+    def needs_every_feature(self) -> bool:
+        return self.recipe == "regression" and self.goal == "train"
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -228,9 +278,10 @@ class Study(Document):
 
     @property
     def declared(self) -> dict[str, Feature]:
-        """Features and other columns. A recorded risk need not be listed."""
+        """Features and other columns. A recorded risk and the outcome's time need not be listed."""
         declared = self.features | self.columns
-        if recorded := [one.column for one in self.given.values() if one.column]:
+        recorded = [one.column for one in self.given.values() if one.column]
+        if recorded := recorded + ([self.follow_up.time] if self.follow_up else []):
             keys = set(map(name_key, declared))
             more = {name_key(name): name for name in recorded if name_key(name) not in keys}
             declared |= dict.fromkeys(more.values(), Feature(type="number"))
@@ -248,21 +299,34 @@ class Study(Document):
     def sources(self) -> dict[str, Feature | Target]:
         """All that a site must read."""
         read = {name: one for name, one in self.declared.items() if one.formula is None}
-        return {**read, self.target.column: self.target} if self.target else {**read}
+        kind = self.target.status if isinstance(self.target, TimeToEventTarget) else self.target
+        return {**read, kind.column: kind} if kind else {**read}
+
+    @property
+    def kinds(self) -> dict[str, Feature]:
+        """Of every column that a site may keep for it."""
+        if not self.follow_up:
+            return self.declared
+        status = Feature(type="category", values=tuple(self.follow_up.status.classes))
+        return self.declared | {self.follow_up.column: status}
 
     @property
     def analysed(self) -> list[str]:
         """The columns that figures are made from, and not only the choice of patients."""
         if any(one.run for one in self.given.values()):
-            return list(self.declared)
-        formulas = self.formulas
+            return list(self.kinds)
+        formulas, target = self.formulas, self.follow_up
+        of_target = (target.time, target.column) if target else ()
         of_risks = formulas.sheet.program.columns(formulas.risks.values())
-        return list(dict.fromkeys((*self.features, *self.evaluation.subgroups, *of_risks)))
+        return list(
+            dict.fromkeys((*self.features, *self.evaluation.subgroups, *of_risks, *of_target))
+        )
 
     @property
     def exclusions(self) -> list[str]:
         """What a row must have in order to be used, in the order in which that is checked."""
         has_risk = ["The model gives a risk"] * (VALIDATED in self.formulas.risks)
+        has_risk += ["Every feature is known"] * self.needs_every_feature
         return [*self.include, *has_risk, *["The outcome is known"] * bool(self.target)]
 
     @property

@@ -14,6 +14,9 @@ MAX_ROUNDS = 100_000
 # the smallest gradient that counts.
 ADAM_EPSILON, SMALLEST_GRADIENT = 1e-16, 1e-12
 
+OF_REGRESSION = {"site_intercepts", "firth"}
+OF_ANY_MODEL = {"calibrate", "threshold"}
+
 Imbalance = Literal[
     "balanced-mixup",
     "balanced-mixup-galdran",
@@ -74,6 +77,8 @@ class Settings(Document):
     )
     calibrate: bool = Field(True, description="Whether sites recalibrate to true risks.")
     threshold: Threshold = Field(Threshold(), description="How a risk becomes a label.")
+    site_intercepts: bool = Field(False, description="For a regression: one for each site.")
+    firth: bool = Field(False, description="For a regression: Firth's correction.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -11,13 +11,17 @@ from rarefed_shared.notices import Activity, FailureCode, HoldCode, Notice
 from rarefed_shared.results import (
     Assessment,
     BetweenSites,
+    Blend,
+    Coefficient,
     CohortFlow,
     ColumnSummary,
     Comparison,
     Description,
+    Effect,
     Estimate,
     Metrics,
     Performance,
+    Regression,
     SampleSize,
     Trial,
 )
@@ -84,6 +88,10 @@ class Run(RunSummary):
     sites: dict[str, RunSite]
     left_out: dict[str, str] = Field(description="Sites that are no longer in the run, and why.")
     baseline: list[ColumnSummary] = Field(description="The federation's rows.")
+    blends: list[Blend] = Field([], description="How the default weighed its two members.")
+    effects: dict[str, Effect] = Field({}, description="Of the features that matter most.")
+    regression: Regression | None = None
+    coefficients: list[Coefficient] = Field([], description="Those of `regression`.")
     flow: CohortFlow | None = None
     description: Description | None = Field(None, description="With `goal: describe`.")
     sample_size: SampleSize | None = Field(None, description="Unless the goal is to validate.")

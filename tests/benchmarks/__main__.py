@@ -17,6 +17,7 @@ if __name__ == "__main__":
         local.predict,
     ]
     slow = [
+        federation.regression,
         federation.sites,
         federation.hospitals,
         federation.soak,

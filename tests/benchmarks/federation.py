@@ -9,6 +9,7 @@ import psutil
 
 from rarefed_aggregator.pages.report import render
 from rarefed_shared import documents, views
+from rarefed_shared.study import Study
 from tests.benchmarks import harness, rivals
 from tests.benchmarks.harness import finish, paper_study, ratio, report, round_seconds
 from tests.support import real_data
@@ -128,6 +129,25 @@ def hospitals(_):
     )
     report("The stroke trial by hospital", f"{time.perf_counter() - start:.0f} s", detail)
     report("  rendering its report", f"{harness.median_seconds(lambda: render(run, []), 3):.2f} s")
+
+
+def regression(_):
+    """A logistic regression on the stroke trial's four largest countries, submit to finish."""
+    study, frame = (
+        documents.load(Study, real_data.EXAMPLES / "stroke-trial.yaml"),
+        real_data.stroke_table(),
+    )
+    frame = frame[frame.COUNTRY.isin(frame.COUNTRY.value_counts().index[:4])]
+    frame.to_csv(table := harness.scratch() / "countries.csv", index=False)
+    keys = study.model_dump(include={"name", "target", "features"}) | {"recipe": "regression"}
+    with harness.simulated(Study(**keys), table, "COUNTRY") as (_, client, _):
+        start = time.perf_counter()
+        run = finish(client, keys)
+        first = time.perf_counter() - start
+        later = harness.median_seconds(lambda: finish(client, keys | {"seed": next(SEEDS)}), 7)
+    size = f"{run.regression.rows:,} rows, {len(run.coefficients)} terms"
+    report("A regression with its test figures", f"{later:.2f} s", size)
+    report("  the first run after the services start", f"{first:.2f} s")
 
 
 def soak(_):

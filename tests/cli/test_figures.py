@@ -44,7 +44,7 @@ def test_five_sites_with_four_events_each_are_all_in_the_figures(tmp_path):
     frames = {f"s{n}": figures.with_events(150, 4, n) for n in range(5)}
     run, _ = figures.finish(world_of(tmp_path, frames), cohorts.study(training=SEARCH))
     assert run.pooled.model.sites == run.within_site_sites == list(frames)
-    assert not run.pooled.model.metrics.reasons and run.pooled.model.curves
+    assert list(run.pooled.model.metrics.reasons) == ["concordance"] and run.pooled.model.curves
     assert run.within_site_interval and run.pooled.gain.interval and run.trials[0].rows == 1500
     assert {site.metrics.reason_codes["auroc"] for site in run.sites.values()} == {"withheld"}
 

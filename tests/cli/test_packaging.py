@@ -24,7 +24,7 @@ def test_every_dependency_is_pinned_and_in_an_image_unless_only_the_paper_needs_
     lists = (ROOT / "deploy/requirements").iterdir()
     in_images = names(line for path in lists for line in path.read_text().splitlines())
     extras = project["optional-dependencies"]
-    drivers = names(line for name in extras.keys() - {"dev"} for line in extras[name])
+    drivers = names(line for name in extras.keys() - {"dev", "bench"} for line in extras[name])
     assert in_images == (needed | drivers) - {"matplotlib", "scikit-learn"}
 
 

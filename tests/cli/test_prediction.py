@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 from rarefed import RiskModel, load_model
 from rarefed.simulation.in_process import federate
@@ -165,6 +166,26 @@ def test_one_rule_for_an_implausible_or_empty_patient(stack, tmp_path, change, m
     for ask in (node.predict, model.predict_proba, by_command) if not scored else ():
         with pytest.raises(InputError, match=message):
             ask([PATIENT | change])
+
+
+def test_the_node_the_command_and_python_give_the_same_explanation(stack, tmp_path):
+    stack.federation(sizes={"north": 300})
+    run, patients = stack.finish(cohorts.study()), [PATIENT, PATIENT | {"age": 111}]
+    path = tmp_path / f"north/state/models/{run.id}.zip"
+    with pytest.warns(UserWarning, match="outside 18 to 110"):
+        parts = load_model(path).explain(patients, "north")
+    told, refused = stack.nodes["north"].predict(patients, explain=True)
+    assert expit(parts.loc[0].sum()) == pytest.approx(told.risk, abs=1e-6)
+    by_node = {"baseline": told.explanation.baseline, **told.explanation.parts}
+    assert by_node == pytest.approx(parts.loc[0].to_dict(), abs=1e-6)
+    assert refused.explanation is None and parts.loc[1].isna().all()
+
+    pd.DataFrame(patients).to_csv(table := tmp_path / "x.csv", index=False)
+    cohorts.backdate(table)
+    done = rarefed("predict", path, table, "--site", "north", "--explain")
+    printed = pd.read_csv(io.StringIO(done.stdout)).drop(columns=["risk", "label"])
+    assert list(printed) == ["baseline", *(f"part_{name}" for name in cohorts.FEATURES)]
+    np.testing.assert_allclose(printed, parts, atol=1e-6)
 
 
 def test_the_node_recodes_a_json_number_as_it_did_in_training(stack):

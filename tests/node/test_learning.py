@@ -14,7 +14,7 @@ from rarefed_node.training import reference, trainer
 from rarefed_shared.model.network import Network
 from rarefed_shared.results import Assessment
 from rarefed_shared.study import Recipe
-from tests.support import cohorts, figures
+from tests.support import cohorts, figures, studies
 from tests.support.readings import rows_in_weights
 from tests.support.world import World, in_round
 
@@ -83,8 +83,11 @@ def test_invertible_training_is_refused_before_anyone_approves(tmp_path, trainin
 
 @pytest.mark.parametrize("recipe", Recipe.__args__)
 def test_every_recipe_passes_at_a_site_of_twenty_rows(tmp_path, recipe):
-    world = World(tmp_path, {"a": 20, "b": 60}, figures.DEFAULT_POLICY)
-    for training in ({}, {"rounds": 1, "hidden": [1024]}):
+    is_exact = recipe == "regression"  # which takes only complete rows, and has no layers
+    tables = cohorts.frames({"a": 20, "b": 60})
+    tables = {name: rows.fillna(220) if is_exact else rows for name, rows in tables.items()}
+    world = studies.world(tmp_path, tables)
+    for training in ({},) if is_exact else ({}, {"rounds": 1, "hidden": [1024]}):
         study = cohorts.study(
             recipe=recipe, training=training, evaluation={"local_baseline": False}
         )

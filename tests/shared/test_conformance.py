@@ -5,8 +5,10 @@ from typing import get_args
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from scipy.special import log_softmax
 
+from rarefed.prediction import RiskModel
 from rarefed.simulation.in_process import federate
 from rarefed_node.gate.gate import Gate
 from rarefed_node.site_data import SiteData
@@ -34,10 +36,16 @@ OUTCOMES = {
         {"column": "outcome", "classes": {f"c{n}": [n] for n in range(3)}},
         three_classes,
     ),
+    "time to event": (cohorts.TIMED, cohorts.timed),
 }
 # The keys of a study that pick a learner, and keep it quick.
 LEARNERS = {
-    "searching network": {"recipe": "default", "training": {"rounds": 2, "local_steps": 6}},
+    "regression": {"recipe": "regression"},
+    "average": {"recipe": "default", "training": {"rounds": 2, "local_steps": 6}},
+    "searching network": {
+        "recipe": "default",
+        "training": {"rounds": 2, "local_steps": 6, "hidden": [4]},
+    },
     "fixed network": {
         "recipe": "paper-balanced-mixup",
         "training": {
@@ -54,19 +62,23 @@ every_learner = pytest.mark.parametrize("learner", LEARNERS)
 
 def case(outcome, learner="fixed network"):
     target, fit = OUTCOMES[outcome]
-    frames = {name: fit(rows) for name, rows in cohorts.frames().items()}
+    frames = {
+        name: fit(rows.fillna(200)) if learner == "regression" else fit(rows)
+        for name, rows in cohorts.frames().items()
+    }
     return cohorts.study(target=target, **LEARNERS[learner]), frames
 
 
 def test_the_table_has_every_learner():
     listed = {learners.of(cohorts.study(**keys)) for keys in LEARNERS.values()}
-    assert listed == {learners.of(cohorts.study(recipe=one)) for one in get_args(Recipe)}
+    assert listed >= {learners.of(cohorts.study(recipe=one)) for one in get_args(Recipe)}
 
 
 @every_outcome
 def test_derivatives_match_finite_differences(outcome):
     study, frames = case(outcome)
-    kind, y = outcomes.of(study), cohorts.cohort(frames["north"]).outcomes
+    kind, y = outcomes.of(study), SiteData("", study, cohorts.cohort(frames["north"]), Trainer()).y
+    weights = 1 if kind.weights(y) is None else kind.weights(y)
     raw = np.random.default_rng(0).normal(0, 1.5, (kind.outputs, len(y)))
     observed, expected, curvature = kind.derivatives(y, raw)
     for k, nudge in enumerate(1e-4 * np.eye(kind.outputs)[:, :, None]):
@@ -82,16 +94,20 @@ def test_derivatives_match_finite_differences(outcome):
 
     slopes = np.array([0.125, 1, 8])
     best = [s * raw + intercepts.fit(kind, y, s * raw, zero, 1e-9, 1e-9)[:, None] for s in slopes]
-    exact = [-log_softmax(one, axis=0)[y, np.arange(len(y))].sum() for one in best]
+    exact = [
+        -(weights * log_softmax(one, axis=0)[kind.strata(y), np.arange(len(y))]).sum()
+        for one in best
+    ]
     np.testing.assert_allclose(kind.refitted_losses(y, raw, slopes), exact, atol=0.05)
 
 
 @every_outcome
 @every_learner
-def test_onnx_matches_numpy(outcome, learner):
+def test_onnx_torch_and_the_explanation_match_numpy(outcome, learner):
     study, frames = case(outcome, learner)
     sites = {name: cohorts.cohort(rows) for name, rows in frames.items()}
     _, model = federate(study, sites)
+    assert bool(model.card.additive) == (learner == "average")
     rows = frames["west"]
     feed = {name: rows[[name]].to_numpy(np.float32) for name in ("age", "chol", "smoker")}
     feed["sex"] = rows[["sex"]].to_numpy(object)
@@ -100,6 +116,13 @@ def test_onnx_matches_numpy(outcome, learner):
         expected = model.predict(sites["west"].columns, site)[0]
         assert expected.std(axis=1).min() > 1e-4
         np.testing.assert_allclose(risks.T, expected[outcomes.of(study).reported_risks], atol=1e-5)
+        loaded = RiskModel(model)
+        logits = loaded.torch_module(site)(torch.from_numpy(loaded.inputs(rows, site)))
+        np.testing.assert_allclose(logits.softmax(1).detach().T, expected, atol=1e-5)
+        lower, higher = expected if len(expected) == 2 else np.sort(expected, axis=0)[-2:]
+        np.testing.assert_allclose(
+            loaded.explain(rows, site).sum(axis=1), np.log(higher / lower), atol=1e-5
+        )
 
 
 @every_outcome
@@ -109,13 +132,9 @@ def test_a_crash_schedule_changes_nothing(tmp_path, outcome, learner):
     world = World(tmp_path, frames=frames)
     calm = world.begin(study).advance()
     assert calm.status == "finished" and calm.results["north"].performance.local
-    for seed in range(3):
-        run = world.begin(study).endure(seed)
-        assert (run.training.findings, run.model_sha256) == (
-            calm.training.findings,
-            calm.model_sha256,
-        )
-        assert (run.results, run.pooled) == (calm.results, calm.pooled)
+    run = world.begin(study).endure(outcome + learner)
+    assert (run.training.findings, run.model_sha256) == (calm.training.findings, calm.model_sha256)
+    assert (run.results, run.pooled, run.regression) == (calm.results, calm.pooled, calm.regression)
 
 
 def test_a_step_that_says_nothing_of_itself_cannot_be_made():

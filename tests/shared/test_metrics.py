@@ -94,7 +94,7 @@ def test_every_null_has_a_reason_and_nothing_is_nan(rows):
 
 def test_net_benefit_by_hand():
     risk, y = np.array([0.1, 0.3, 0.4, 0.6, 0.9]), np.array([0, 0, 1, 0, 1])
-    terms = curves.group_terms(curves.places(risk, [0.25, 0.5]), 3, y == 1, risk, risk)
+    terms = curves.group_terms(curves.places(risk, [0.25, 0.5]), 3, y == 1, risk, risk, None)
     by_threshold = {t: rest for t, *rest in curves.curves("ill", terms, [0.25, 0.5]).decision}
     # At 0.25 four rows are flagged: two events, and two others that each cost 1/3 of an event.
     assert by_threshold[0.25] == pytest.approx([(2 - 2 / 3) / 5, (2 - 3 / 3) / 5], abs=1e-5)

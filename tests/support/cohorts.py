@@ -19,6 +19,14 @@ FEATURES = {
     "sex": {"type": "category", "values": ["female", "male"]},
 }
 TARGET = {"column": "outcome", "classes": {"well": ["0"], "ill": ["1"]}}
+TIMED = {
+    "type": "time-to-event",
+    "time": "days",
+    "column": "status",
+    "event": [1],
+    "competing": [2],
+    "horizon": 1005,
+}
 SITES = {"north": 300, "south": 200, "west": 140}
 
 
@@ -51,6 +59,21 @@ def frame(rows, seed=0, intercept=-1.5):
     )
 
 
+def timed(rows, competing=True):
+    """With a time to an event, a competing one or censoring. Many times are tied."""
+    random = np.random.default_rng(len(rows))
+    rates = [
+        1 / 2500,
+        np.exp((rows.age - 60) / 25 + 0.6 * rows.smoker) / 2500,
+        competing / 6000 + 1e-12,
+    ]
+    times = np.array([random.exponential(1 / np.broadcast_to(one, len(rows))) for one in rates])
+    days, status = 10 * np.ceil(times.min(axis=0) / 10), times.argmin(axis=0)
+    return rows.assign(
+        days=days, status=status, outcome=((status == 1) & (days <= 1005)).astype(int)
+    )
+
+
 def frames(sizes=SITES):
     return {name: frame(rows, seed) for seed, (name, rows) in enumerate(sizes.items())}
 
@@ -58,6 +81,8 @@ def frames(sizes=SITES):
 def cohort(rows, by_patient=False):
     columns = {name: compact(rows[name].to_numpy(float)) for name in ("age", "chol", "smoker")}
     columns["sex"] = rows.sex.map({"female": 0, "male": 1}).to_numpy(float)
+    if "days" in rows:  # with TIMED as the target
+        columns |= {name: compact(rows[name].to_numpy(float)) for name in ("days", "status")}
     patients = pd.util.hash_array(rows.mrn.to_numpy(object)) if by_patient else None
     return Cohort(columns, rows.outcome.to_numpy(np.intp), patients)
 

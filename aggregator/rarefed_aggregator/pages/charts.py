@@ -45,6 +45,20 @@ def axis(label: str, low: float, high: float, percent: bool = False, whole: bool
     return Axis(label, values[0], values[-1], ticks)
 
 
+def log_axis(label: str, low: float, high: float) -> Axis:
+    """For logarithms, marked with the round ratios that they stand for."""
+    if high - low < 1:
+        ratios = [value for value, _ in axis("", math.exp(low), math.exp(high)).ticks if value > 0]
+    else:
+        digits = (1, 2, 5) if high - low < 7 else (1,)
+        every = math.ceil((high - low) / 16)
+        ratios = [
+            n * 10.0**power for power in range(-300 // every * every, 300, every) for n in digits
+        ]
+    ticks = [(math.log(one), f"{one:g}") for one in ratios if low <= math.log(one) <= high]
+    return Axis(label, low, high, ticks)
+
+
 @dataclass(frozen=True)
 class Chart:
     title: str

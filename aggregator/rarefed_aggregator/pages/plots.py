@@ -1,6 +1,7 @@
 """Which plots a run has, and what is in each."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle
 from typing import Literal
 
@@ -15,6 +16,7 @@ from rarefed_aggregator.pages.charts import (
     Series,
     axis,
     forest,
+    log_axis,
 )
 from rarefed_shared import views
 from rarefed_shared.results import Curves, Group, Performance
@@ -165,6 +167,39 @@ def event_shares(run: views.Run) -> Chart | None:
         return None
     overall = 100 * run.sample_size.events / run.sample_size.rows
     return forest(f'Share of "{event}" by site', "Per cent, and 95% interval", rows, [""], overall)
+
+
+def ratios(run: views.Run) -> Iterator[Chart]:
+    """A regression's, on a logarithmic axis."""
+    label = "Hazard ratio" if run.study.follow_up else "Odds ratio"
+    for outcome in run.study.classes[1:]:
+        own = [
+            one for one in run.coefficients if one.outcome == outcome and one.term != "intercept"
+        ]
+        rows = [(one.term, [Estimate(one.estimate, one.interval)]) for one in own]
+        title = f"{label}s" + f": {outcome}" * (len(run.study.classes) > 2)
+        chart = forest(title, "", rows, [""], 0)
+        yield replace(
+            chart, x=log_axis(f"{label} for one unit, and 95% interval", chart.x.low, chart.x.high)
+        )
+
+
+def effects(run: views.Run) -> Iterator[Chart]:
+    """Numbers share one scale, and the values of all categories one plot."""
+    label = "Change in log-odds"
+    numbers = {name: one for name, one in run.effects.items() if one.values}
+    every = [0, *(y for one in numbers.values() for y in one.log_odds)]
+    for name, one in numbers.items():
+        curve = Series("", list(zip(one.values, one.log_odds, strict=True)), BLUE)
+        x = axis(run.study.features[name].unit or name, one.values[0], one.values[-1])
+        yield Chart(name, x, axis(label, min(every), max(every)), [curve], height=220)
+    rows = [
+        (f"{name}: {level}", [Estimate(y)])
+        for name, one in run.effects.items()
+        for level, y in zip(one.levels[:_SHOWN_FEATURES], one.log_odds, strict=False)
+    ]
+    if rows:
+        yield forest("Categories", label, rows, [""], 0)
 
 
 def importance(run: views.Run) -> Chart | None:

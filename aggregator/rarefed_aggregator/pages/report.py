@@ -19,7 +19,13 @@ def _figure(metrics: Assessment, name: str) -> str:
     value = getattr(metrics, name)
     if value is None:
         return "withheld" if metrics.reason_codes.get(name) == "withheld" else "–"
-    style = ".0%" if name in _PERCENT else ".3f" if name in ("brier", "loss", "auroc") else "z.2f"
+    style = (
+        ".0%"
+        if name in _PERCENT
+        else ".3f"
+        if name in ("brier", "loss", "auroc", "concordance")
+        else "z.2f"
+    )
     bounds = metrics.intervals.get(name)
     return f"{value:{style}}" + (f" ({bounds[0]:{style}} to {bounds[1]:{style}})" if bounds else "")
 
@@ -82,6 +88,7 @@ def render(run: views.Run, rounds: Sequence[views.Round]) -> str:
             covered=lambda sites: summary.covered(sites, run),
             plot_sites=len(run.sites) <= _PLOTTED_SITES,
             binary=len(run.study.classes) == 2,
+            timed=bool(run.study.follow_up),
             study_yaml=documents.to_yaml(run.study),
             tripod=tripod.items(run),
         )
@@ -89,7 +96,11 @@ def render(run: views.Run, rounds: Sequence[views.Round]) -> str:
 
 
 def render_comparison(compared: views.RunComparison) -> str:
-    return _templates().get_template("comparison.html").render(compared=compared, binary=True)
+    return (
+        _templates()
+        .get_template("comparison.html")
+        .render(compared=compared, binary=True, timed=bool(compared.first.study.follow_up))
+    )
 
 
 def render_curves(rounds: Sequence[views.Round]) -> str:

@@ -91,6 +91,8 @@ def _aim(run: views.Run) -> str:
         if len(classes) == 2
         else f"which of {len(classes)} classes holds"
     )
+    if times := run.study.follow_up:
+        aim = f'the risk of the event by the time that "{times.time}" is {times.horizon:g}'
     return f'{aim} (column "{target and target.column}")'
 
 
@@ -117,6 +119,12 @@ def _comparing(run: views.Run) -> Iterator[str]:
 
 
 def _training(run: views.Run) -> str:
+    if fit := run.regression:
+        return (
+            f"This regression estimates {_aim(run)} from {len(run.study.features)} features. It is "
+            f"the exact fit to {fit.rows:,} complete rows from {covered(fit.sites, run)}, and no "
+            "row was sent from its site."
+        )
     trained = [site for site in run.sites.values() if site.rounds_trained]
     rows = sum(site.training_rows or 0 for site in trained)
     partly = sum(site.rounds_trained < run.round for site in trained)

@@ -68,7 +68,14 @@ def _results(run: views.Run) -> list[Item]:
         *[Item("20c", "", None, "How these patients differ from those in development")]
         * (goal == "validate" or is_external),
         Item("21", "Patients and events in each analysis", "Participants"),
-        *[Item("22", "The model", "To repeat this run", "How others may obtain it")]
+        *[
+            Item(
+                "22",
+                "The model",
+                "The regression" if run.regression else "To repeat this run",
+                "How others may obtain it",
+            )
+        ]
         * (goal == "train"),
         Item(
             "23a",

@@ -82,6 +82,8 @@ def _begin(run: RunRecord, command: transitions.Command) -> Change:
     """A change in which the run is active, if the command makes it so."""
     if command in ("extend", "score") and not run.training.trains:
         raise ConflictError(f"Run {run.id} trains no model: its goal is to {run.study.goal}.")
+    if command == "extend" and run.study.recipe == "regression":
+        raise ConflictError(f"Run {run.id} is an exact fit, so more rounds would change nothing.")
     standing: transitions.Standing = "scoring" if run.scoring else run.status
     if standing == "finished" and not run.verifiable:
         standing = "unsigned"
@@ -168,6 +170,8 @@ def score(run: RunRecord, checkpoint: Tensors, site: str) -> Change:
     change = _begin(run, "score")
     if site in run.training.roster:
         raise ConflictError(f"{site} trained this model; its results are in the run.")
+    if run.regression and site in run.regression.sites:
+        raise ConflictError(f"{site} helped to fit this model, so its patients are not new to it.")
     if trained := run.rounds_trained.get(site):
         raise ConflictError(
             f"{site} trained this model for {trained} of its {run.round} rounds, so its patients "

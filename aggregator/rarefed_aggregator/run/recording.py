@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping
 
-from rarefed_aggregator.run import results
-from rarefed_aggregator.run.state import Change
+from rarefed_aggregator.run import equation, results
+from rarefed_aggregator.run.state import Change, RunRecord
 from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
-from rarefed_shared.model.file import digest
+from rarefed_shared.model import explaining
+from rarefed_shared.model.file import Model, digest
 from rarefed_shared.notices import Absence, Notice
 from rarefed_shared.plan.messages import Report
 from rarefed_shared.plan.stage import Figures
 from rarefed_shared.plan.stages import require_patients
 from rarefed_shared.results import Metrics
+from rarefed_shared.steps import members
 from rarefed_shared.steps.context import FINAL
 from rarefed_shared.sums import Total
 
 Reports = Mapping[str, Report]  # in order of name
 
+_EFFECTS = 60  # features
 _NOT_YET = Metrics.missing(
     Absence(
         code="pending",
@@ -71,6 +74,7 @@ def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports:
         change.warn(warning)
     if figures.baseline is not None:
         run.baseline, run.flow = figures.baseline, figures.flow
+    run.regression = figures.regression or run.regression
     if figures.importance is not None:
         run.pooled, run.importance, run.trace = figures.pooled, figures.importance, figures.trace
     if (loss := figures.round_loss) is not None:
@@ -80,7 +84,7 @@ def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports:
         run.rounds_trained = run.rounds_trained | {
             s: run.rounds_trained.get(s, 0) + 1 for s in reports
         }
-        run.model_sha256 = digest(tensors[FINAL])
+        run.model_sha256 = digest(members.whole(run.plan, tensors, FINAL).weights)
         change.rounds.append(run.last_round)
         without = f", without {', '.join(missing)}" if missing else ""
         change.tell("round", f"round {run.round}: loss {loss:.4f}{without}")
@@ -111,10 +115,21 @@ def _finish(change: Change, tensors: Tensors, reports: Reports) -> None:
     if description := run.training.findings.description:
         _warn_of_uncovered(change, description.sites, reports)
     change.end("finished")
+    if run.study.goal != "describe":
+        change.model = results.model_of(run, tensors)
+    if change.model and run.study.goal == "train":
+        _describe_model(run, change.model)
     version = views.ResultVersion(
         number=len(run.versions) + 1, round=run.round, model_sha256=run.model_sha256
     )
     run.versions += (version,)
     change.is_version = True
-    if run.study.goal != "describe":
-        change.model = results.model_of(run, tensors)
+
+
+def _describe_model(run: RunRecord, model: Model) -> None:
+    run.model_sha256 = model.card.sha256
+    if run.regression:
+        run.regression = run.regression.model_copy(update={"equation": equation.of(model)})
+    else:
+        ranked = sorted(model.card.features, key=lambda name: -run.importance.get(name, 0))
+        run.effects = explaining.effects(model, ranked[:_EFFECTS])

@@ -20,7 +20,7 @@ from rarefed_shared.notices import Activity, FailureCode, Notice
 from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.plan.plan import Plan
 from rarefed_shared.plan.proof import Proof, tensors_digest
-from rarefed_shared.results import CohortFlow, ColumnSummary, Flow, Performance
+from rarefed_shared.results import CohortFlow, ColumnSummary, Effect, Flow, Performance, Regression
 from rarefed_shared.stats.trace import Trace
 from rarefed_shared.study import Study
 
@@ -102,6 +102,8 @@ class RunRecord(BaseModel):
     model_sha256: str | None = None
     results: dict[str, Report] = {}
     pooled: Performance | None = None
+    regression: Regression | None = None
+    effects: dict[str, Effect] = {}
     trace: Trace | None = None
     card_signatures: dict[str, str] = {}
     importance: dict[str, float] = {}
@@ -174,6 +176,7 @@ class Change:
         """They belong to a version, which keeps them, and not to the model that trains on."""
         run = self.run
         run.results, run.pooled, run.importance, run.trace = {}, None, {}, None
+        run.effects = {}
         run.warnings = tuple(one for one in run.warnings if one.code not in _OF_A_VERSION)
 
     def prove(

@@ -6,7 +6,14 @@ from rarefed.commands.output import table
 
 if TYPE_CHECKING:
     from rarefed_shared import views
-    from rarefed_shared.results import Description, Estimate, GroupSummary, Performance, Quartiles
+    from rarefed_shared.results import (
+        Description,
+        Estimate,
+        GroupSummary,
+        Performance,
+        Quartiles,
+        Regression,
+    )
 
 _WARNINGS = 12
 
@@ -15,7 +22,9 @@ def show_run(run: "views.Run", as_json: bool) -> None:
     if as_json:
         print(run.model_dump_json(indent=1))
         return
-    rounds = f"round {run.round} of {run.rounds}" if run.rounds else f"to {run.study.goal}"
+    rounds = f"round {run.round} of {run.rounds}"
+    if not run.rounds:
+        rounds = "a regression" if run.study.goal == "train" else f"to {run.study.goal}"
     masked = "masked" if run.masked else "not masked"
     print(f"Run {run.id} ({run.name}): {run.state}, {rounds}, {masked}")
     if run.result_versions[1:] or (run.result_versions and not run.result_version):
@@ -28,6 +37,8 @@ def show_run(run: "views.Run", as_json: bool) -> None:
     _flow(run)
     if run.description:
         _description(run, run.description)
+    if run.regression:
+        _coefficients(run, run.regression)
     if any(site.performance for site in run.sites.values()):
         _results(run)
     by_reason: dict[str, list[str]] = {}
@@ -79,6 +90,8 @@ def _results(run: "views.Run") -> None:
             f"Within-site AUROC: {run.within_site_auroc:.3f}{_interval(run.within_site_interval)}, "
             f"over {covered} site{'s' * (covered != 1)}"
         )
+    if run.pooled and (m := run.pooled.model.holding("auroc").metrics).concordance is not None:
+        print(f"Harrell's C: {m.concordance:.3f}{_interval(m.intervals.get('concordance'))}")
     if run.pooled and (gain := run.pooled.gain):
         print(f"Gain over training alone: {gain.value:+z.3f}{_interval(gain.interval)}")
     if (
@@ -129,7 +142,7 @@ def _difference(estimate: "Estimate | None") -> str:
 
 
 def _flow(run: "views.Run") -> None:
-    if run.flow and (run.study.include or run.study.goal != "train"):
+    if run.flow and (run.study.exclusions[1:] or run.study.goal != "train"):
         print()
         steps = [
             [" ".join(one.requirement.split())[:60], one.excluded, one.remaining]
@@ -138,6 +151,23 @@ def _flow(run: "views.Run") -> None:
         table(["", "excluded", "remaining"], [["At the sites", 0, run.flow.screened], *steps])
         if run.flow.sites_rounded:
             print(f"{run.flow.sites_rounded} of the sites rounded their exclusions at random.")
+
+
+def _coefficients(run: "views.Run", regression: "Regression") -> None:
+    is_binary = len(run.study.classes) == 2
+    rows = (
+        [
+            one.term if is_binary else f"{one.outcome}: {one.term}",
+            *(f"{x:.4g}" for x in (one.estimate, one.se, one.ratio)),
+            "{:.4g} to {:.4g}".format(*one.ratio_interval),
+            f"{one.p:.2g}",
+        ]
+        for one in regression.coefficients
+    )
+    print()
+    ratio = "hazard ratio" if run.study.follow_up else "odds ratio"
+    table(["term", "estimate", "SE", ratio, "95% interval", "p"], rows)
+    print(f"\nFitted to {regression.rows:,} rows at {len(regression.sites)} of the sites.")
 
 
 def _summary(mean: float | None, sd: float | None, quartiles: "Quartiles | None") -> str:

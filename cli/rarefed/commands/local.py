@@ -147,12 +147,15 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Copy this column to the output. Repeatable."),
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each feature's part in the log-odds.")
+    ] = False,
 ) -> None:
     """Print each row's risk and label as CSV."""
     from rarefed.prediction import load_model
 
     loaded = load_model(model)
-    write = partial(loaded.write_csv, table, site, sys.stdout.buffer, keep or ())
+    write = partial(loaded.write_csv, table, site, sys.stdout.buffer, keep or (), explain)
     for warning in output.once_written(write):
         output.say(f"Warning: {warning}")
     if (threshold := loaded.threshold(site)) is None:

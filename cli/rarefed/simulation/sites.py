@@ -138,7 +138,7 @@ def from_table(
 
 def _spelled(column: Feature | Target, values: Values) -> pa.Array:
     if not isinstance(column, Feature):
-        words = [spellings[0] for spellings in column.classes.values()]
+        words = [next(iter(spellings), name) for name, spellings in column.classes.items()]
     elif column.type == "date":
         return pa.array(values, from_pandas=True).cast(pa.int32()).cast(pa.date32())
     elif not (words := list(column.values)):

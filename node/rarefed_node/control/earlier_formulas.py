@@ -33,7 +33,7 @@ def sketches(cohort: Cohort, study: Study) -> Iterator[tuple[int, Subject, list[
     sketches, of where it holds and of where it does not."""
     formulas = study.formulas
     risks, program = set(formulas.risks.values()), formulas.sheet.program
-    analysed = [formulas.sheet.place(name) for name in study.analysed]
+    analysed = [formulas.sheet.place(name) for name in study.analysed if name in study.declared]
     wanted = risks.union(program.conditions([*analysed, *risks]))
     groups: list[Mask] = [np.ones(len(cohort.outcomes), bool)] if wanted else []
     groups += [cohort.outcomes == one for one in range(len(study.classes)) if wanted]

@@ -32,6 +32,8 @@ def _against_settings(policy: Policy, settings: Settings, rows: int) -> Iterator
 
 def against_study(policy: Policy, study: Study, training_rows: int = _ANY_ROWS) -> Iterator[str]:
     """With no rows given, what it would refuse however many it had."""
+    if study.recipe == "regression":
+        return iter(())
     held_out = recipes.searches(study) + bool(study.folds)
     rows = max(
         training_rows - training_rows * held_out // (study.folds or recipes.TRAINING_FOLDS), 1

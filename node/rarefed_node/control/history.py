@@ -66,7 +66,7 @@ def sketches(file: SiteFile, study: Study, cohort: Cohort) -> Iterator[tuple[Sub
     rows = row_cells(cohort)
     for place, subject in enumerate(class_subjects(file, study)):
         yield subject, rows.sketch(cohort.outcomes == place)
-    declared = study.declared
+    declared = study.kinds
     sketched = each(
         lambda name: column_sketch(declared[name], cohort.columns[name], cohort.patients),
         cohort.columns,

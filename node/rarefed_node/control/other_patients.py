@@ -28,7 +28,7 @@ class _Rows(NamedTuple):
 
     @classmethod
     def of(cls, file: SiteFile, study: Study, cohort: Cohort, rows: Indices) -> Self:
-        declared, cells = study.declared, {}
+        declared, cells = study.kinds, {}
         for name, values in cohort.columns.items():
             hashes = history.feature_cells(declared[name], values[rows], None).hashes
             cells[history.subject_of(file, name).column] = hashes, ~np.isnan(values[rows])

@@ -16,6 +16,7 @@ import numpy as np
 from rarefed_node.control import history
 from rarefed_node.control.history import Subject
 from rarefed_node.control.sketch import Cells, Sketch
+from rarefed_node.data import eligibility
 from rarefed_node.data.cohort import Cohort, Hashes, mix, tell_apart
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Indices, Mask
@@ -60,6 +61,17 @@ class _Draw(NamedTuple):
 def guarded(
     cohort: Cohort, file: SiteFile, study: Study, earlier: Callable[[Subject], list[Sketch]]
 ) -> tuple[Cohort, Changes]:
+    """A row that cannot be used without a value that is held back waits as a whole."""
+    rows = len(cohort.outcomes)
+    cohort, changes = _once(cohort, file, study, earlier)
+    while not (usable := eligibility.is_usable(study, cohort.columns, len(cohort.outcomes))).all():
+        cohort = _once(cohort.only(usable), file, study, earlier)[0]
+    return cohort, changes._replace(rows_left_out=rows - len(cohort.outcomes))
+
+
+def _once(
+    cohort: Cohort, file: SiteFile, study: Study, earlier: Callable[[Subject], list[Sketch]]
+) -> tuple[Cohort, Changes]:
     min_cell = file.policy.min_cell
     by_class = list(map(earlier, history.class_subjects(file, study)))
     classes = _Classes(cohort, by_class, min_cell).settled()
@@ -73,7 +85,7 @@ def guarded(
     if changes.rows_left_out or changes.outcomes_as_before:
         cohort = replace(cohort, outcomes=classes).only(kept)
     columns, strays = dict(cohort.columns), dict(cohort.strays)
-    declared = study.declared
+    declared = study.kinds
     for name in cohort.columns:
         before, feature = earlier(history.subject_of(file, name)), declared[name]
         values = _column(cohort, name, feature, before, min_cell) if before else columns[name]

@@ -15,6 +15,10 @@ def _aim(asked: AskedStudy) -> str:
         return "Describes the patients, and trains nothing."
     classes = (f"{name}: {', '.join(codes)}" for name, codes in study.target.classes.items())
     target = f'"{study.target.column}" ({" or ".join(classes)})'
+    if times := study.follow_up:
+        others = f"; competing: {', '.join(times.competing)}" * bool(times.competing)
+        codes = ", ".join(times.event) + others
+        target = f'"{times.column}" ({codes}) by "{times.time}" {times.horizon:g}'
     if asked.mode == "score":
         return f"Scores a finished model on all patients, trained to predict {target}."
     if study.model:
@@ -79,8 +83,9 @@ def _bounds(study: Study) -> Iterator[str]:
 def _of_training(asked: AskedStudy) -> Iterator[str]:
     study = asked.study
     stated = study.model_dump(mode="json")["training"]
+    how = f"Trains for up to {asked.rounds_asked} rounds with the recipe {study.recipe}"
     yield (
-        f"Trains for up to {asked.rounds_asked} rounds with the recipe {study.recipe}"
+        ("Fits a regression to the complete cases" if study.recipe == "regression" else how)
         + "".join(f", {name} {value}" for name, value in stated.items())
         + (", after trying several models on training rows." if recipes.searches(study) else ".")
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from rarefed_node.data.table import Column
 from rarefed_node.site_file import Rule
-from rarefed_shared.columns import Feature, Target, value_key
+from rarefed_shared.columns import CENSORED, EVENT, Feature, Status, Target, value_key
 from rarefed_shared.model.inputs import Values
 
 UNREADABLE = np.inf  # stands for a cell that is neither a value nor a gap
@@ -112,6 +112,12 @@ def read(column: Column, kind: Feature | Target, rule: Rule) -> Values:
             doubtful += [len(values)] * (key in DOUBTFUL)
         values.append(value)
     coded = np.array(values, np.float32)
+    if isinstance(kind, Status):
+        coded[doubtful] = UNREADABLE
+        # Several other values and no event are another way to spell it, and not all censored.
+        if (coded == EVENT).any() or np.count_nonzero(np.isinf(coded) | (coded == CENSORED)) < 2:
+            coded[np.isinf(coded)] = CENSORED
+        return coded.take(places)
     if doubtful and not _leaves_no_doubt(kind, groups, coded):
         coded[doubtful] = UNREADABLE
     return coded.take(places)

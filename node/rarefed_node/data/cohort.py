@@ -134,7 +134,7 @@ class Cohort:
             rows, values = interpreted.strays[name]
             strays[name] = np.full(records, np.nan, values.dtype)
             strays[name][interpreted.records[rows]] = values
-        outcomes = interpreted.columns[study.target.column] if study.target else np.zeros(records)
+        outcomes = eligibility.classes(study, interpreted.columns, records)
         failures = eligibility.first_failures(study, interpreted.columns, records)
         excluded, used = np.bincount(failures, minlength=steps + 1)[:-1].tolist(), failures == steps
         predictors = set(sheet.sources(list(study.features)) or columns)

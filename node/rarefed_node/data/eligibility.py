@@ -1,14 +1,45 @@
 """Which of a source's records a study uses."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
+from rarefed_node.data import outliers
 from rarefed_node.data.problems import Fault
 from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.formulas import evaluation
-from rarefed_shared.model.inputs import Columns
+from rarefed_shared.model.inputs import Columns, Values
+from rarefed_shared.outcomes import time_to_event
 from rarefed_shared.study import VALIDATED, Study
+
+
+def classes(study: Study, columns: Columns, records: int) -> Values:
+    """Each record's, or NaN if its outcome is not known."""
+    if target := study.follow_up:
+        times = evaluation.with_derived(study.formulas.sheet, [target.time], columns)[target.time]
+        return time_to_event.classes(
+            target, times.astype(float), columns[target.column].astype(float)
+        )
+    return columns[study.target.column] if study.target else np.zeros(records)
+
+
+def _lacks_a_feature(study: Study, columns: Columns) -> Mask:
+    """A wild value is no more known than a gap, and would show its row in a Hessian."""
+    columns = evaluation.with_derived(study.formulas.sheet, study.features, columns)
+    gaps = (np.isnan(outliers.tamed(one, columns[name])) for name, one in study.features.items())
+    return reduce(np.logical_or, gaps)
+
+
+def is_usable(study: Study, columns: Columns, records: int) -> Mask:
+    """Whether a row that was eligible still is, after some of its values were held back."""
+    usable = (
+        ~np.isnan(classes(study, columns, records)) if study.follow_up else np.ones(records, bool)
+    )
+    if study.needs_every_feature:
+        columns = evaluation.with_derived(study.formulas.sheet, study.features, columns)
+        usable &= ~reduce(np.logical_or, (np.isnan(columns[name]) for name in study.features))
+    return usable
 
 
 def first_failures(study: Study, columns: Columns, records: int) -> Indices:
@@ -20,8 +51,10 @@ def first_failures(study: Study, columns: Columns, records: int) -> Indices:
         np.isnan(values) if place >= len(formulas.criteria) else values != 1
         for place, values in evaluation.values(formulas.sheet.program, places, columns).items()
     ]
+    if study.needs_every_feature:
+        fails.append(_lacks_a_feature(study, columns))
     if study.target:
-        fails.append(np.isnan(columns[study.target.column]))
+        fails.append(np.isnan(classes(study, columns, records)))
     first = np.full(records, len(fails))
     for place in reversed(range(len(fails))):
         first[fails[place]] = place

@@ -9,8 +9,11 @@ from rarefed_node.data import codes, complaints, eligibility, outliers, visits
 from rarefed_node.data.problems import Fault
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
-from rarefed_shared.columns import Feature, Target, value_key
+from rarefed_shared.columns import CENSORED, Feature, Status, Target, TimeToEventTarget, value_key
+from rarefed_shared.formulas import evaluation
 from rarefed_shared.study import Study
+
+_NEAR_HORIZON = 0.8
 
 
 def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
@@ -21,10 +24,14 @@ def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
         local, known = site.local_name(name), ~np.isnan(reading.columns[name])
         if not known.any():
             yield Fault("no row has an outcome", column=local)
-        elif _is_yes_or_empty(reading, site, name, study.target):
-            remedy = complaints.empty_may_mean_no(name, study.classes[0])
+        elif _is_yes_or_empty(reading, site, name, kind := study.sources[name]):
+            remedy = complaints.empty_may_mean_no(
+                name, "censored" if isinstance(kind, Status) else study.classes[0]
+            )
             remedy += ' If it means not known, add `missing: [""]` there.'
             yield Fault("every outcome is the event or is empty", remedy, local)
+    if study.follow_up:
+        yield from _of_times(reading, site, study, study.follow_up)
     if site.one_row_per:
         return
     if not site.patient_id and (record := visits.redcap_record_column(reading.table)):
@@ -38,6 +45,26 @@ def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
             what = "it has values only in rows that have no outcome"
             remedy = complaints.gathering(site.patient_id or "ID_COLUMN")
             yield Fault(what, remedy, site.local_name(feature))
+
+
+def _of_times(
+    reading: Reading, site: SiteFile, study: Study, target: TimeToEventTarget
+) -> Iterator[Fault]:
+    times = evaluation.with_derived(study.formulas.sheet, [target.time], reading.columns)[
+        target.time
+    ]
+    local, is_censored = site.local_name(target.time), reading.columns[target.column] == CENSORED
+    if len(rows := reading.rows_of(times < 0)):
+        yield Fault(
+            "some times are negative", "Correct them.", local, reading.table.rows[rows].tolist()
+        )
+    if is_censored.any() and not (times >= _NEAR_HORIZON * target.horizon).any():
+        what = f"no patient is followed nearly to the horizon of {target.horizon:g}"
+        yield Fault(
+            what,
+            f"If it is in another unit, add `scale: FACTOR` {complaints.under(target.time)}.",
+            local,
+        )
 
 
 def warnings(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
@@ -75,6 +102,7 @@ def _is_yes_or_empty(reading: Reading, site: SiteFile, name: str, kind: Feature 
     """As on a trial's form, where a box is ticked or left alone."""
     values, local = reading.columns[name], site.local_name(name)
     is_binary = len(kind.classes) == 2 if isinstance(kind, Target) else kind.type == "boolean"
+    is_binary |= isinstance(kind, Status)
     if not (local and is_binary) or "" in codes.stated(site.rule(name)):
         return False
     gaps = np.isnan(values)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from rarefed_node.data.cohort import Cohort, mix, tell_apart
-from rarefed_shared import outcomes
 from rarefed_shared.arrays import Indices
 from rarefed_shared.recipes import TRAINING_FOLDS
 from rarefed_shared.study import Study
@@ -35,7 +34,7 @@ def split(cohort: Cohort, study: Study) -> Split:
     if study.goal == "describe":  # it samples nothing and holds nothing out
         rows = np.arange(len(cohort.outcomes))
         return Split(rows, rows[:0], np.zeros_like(rows))
-    by_row, seed = outcomes.of(study).strata(cohort.outcomes), study.seed
+    by_row, seed = cohort.outcomes, study.seed
     who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
     ranks = mix(who ^ mix(np.array([seed + 1], np.uint64)))
     order = np.argsort(ranks) if cohort.patients is None else np.lexsort((cohort.contents, ranks))

@@ -4,7 +4,6 @@ Where the census covers the site, its terms are exact. Where not, a site whose c
 sends what it could send in the clear: rounded counts, and moments if every class has enough.
 """
 
-import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,8 +18,6 @@ from rarefed_shared.stats.moments import Moments
 from rarefed_shared.steps.exact import Sides
 from rarefed_shared.steps.site import TRAINING
 from rarefed_shared.sums import Term
-
-_FEWEST_BITS, _MOST_BITS = 12, 28  # of the factor that hides a count
 
 
 class _ByClass(NamedTuple):
@@ -94,17 +91,9 @@ def terms(site: SiteData, covered: Mapping[str, bool], min_cell: int) -> dict[st
     return parts
 
 
-def sides(
-    site: SiteData,
-    asked: Sides,
-    covered: Mapping[str, bool],
-    min_cell: int,
-    sites: int,
-    secret: bytes,
-) -> Term:
-    """For quartile q, the sum of 4 × (rows up to the point) − q × rows, which is negative if the
-    quartile is beyond the point. A factor that all sites draw from their secret hides its size,
-    and their noise, which together is less than that factor, hides its divisors."""
+def sides(site: SiteData, asked: Sides, covered: Mapping[str, bool], min_cell: int) -> Fixed:
+    """For quartile q, 4 × (rows up to the point) − q × rows. Its total is negative if the quartile
+    is beyond the point."""
     excess = np.zeros(asked.points.shape, np.int64)
     for place, (name, stratum) in enumerate(asked.groups):
         ordered = _ordered(site, name, min_cell)
@@ -115,11 +104,4 @@ def sides(
         for values in ordered:
             below = np.searchsorted(values, asked.points[place].astype(values.dtype), "right")
             excess[place] += 4 * below - np.array([[1], [2], [3]]) * len(values)
-
-    def draws(use: str) -> Fixed:
-        stream = hashlib.shake_256(secret + use.encode()).digest(4 * excess.size)
-        return np.frombuffer(stream, "<u4").astype(np.int64).reshape(excess.shape)
-
-    bits = _FEWEST_BITS + draws("bits") % (_MOST_BITS - _FEWEST_BITS)
-    factors = (1 << bits) + draws("factors") % (1 << bits)
-    return Term(factors * excess + draws(f"noise of {site.name}") % (factors // sites))
+    return excess

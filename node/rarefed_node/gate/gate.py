@@ -12,7 +12,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from rarefed_node.control.earlier_pools import Pools
-from rarefed_node.gate import columns, description, disclosure, pools, risks
+from rarefed_node.gate import columns, description, disclosure, pools, risks, signs
 from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.coverage import CURVES
@@ -94,6 +94,11 @@ class Gate:
                 return _Passed(result.parts)
             case exact.Shares():
                 return _Passed(pools.entering(result, plan.census, site.name, min_cell))
+            case exact.Signs():
+                own_secret, sites = secret + result.part.encode(), len(plan.roster)
+                return _Passed(
+                    {result.part: signs.blinded(result.values, site.name, sites, own_secret)}
+                )
             case exact.Standings():
                 standings = pools.standings(result, min_cell)
                 return _Passed({result.part: pools.in_own_place(standings, plan.roster, site.name)})
@@ -140,9 +145,8 @@ class Gate:
         covered = {name: site.name in census.covered(t) for name, t in result.tables.items()}
         if isinstance(result, exact.ColumnsByClass):
             return description.terms(site, covered, min_cell)
-        return {
-            "sides": description.sides(site, result, covered, min_cell, len(census.sites), secret)
-        }
+        sides = description.sides(site, result, covered, min_cell)
+        return {"sides": signs.blinded(sides, site.name, len(plan.roster), secret)}
 
     @cached_property
     def _excluded(self) -> tuple[list[int], bool]:

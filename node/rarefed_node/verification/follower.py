@@ -35,6 +35,7 @@ from rarefed_shared.wire.keys import fingerprint
 # Relative only: a spread of 0 must not become 1e-15, which would magnify a column.
 TOLERANCE = 1e-12
 TENSOR_TOLERANCE = 2.0**-22  # two of float32's last bits
+SOLVED_TOLERANCE = 2.0**-26  # of a tensor's largest value, as LAPACK errs by that and not by each
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,8 @@ def _with_their_tensors(brief: Brief, ours: Tensors, theirs: Tensors) -> State:
     if state.tensors_digest == brief.tensors and ours.keys() == theirs.keys():
         pairs = [(ours[name], theirs[name]) for name in ours]
         if all(
-            (a.shape, a.dtype) == (b.shape, b.dtype) and np.allclose(b, a, TENSOR_TOLERANCE, 0)
+            (a.shape, a.dtype) == (b.shape, b.dtype)
+            and np.allclose(b, a, TENSOR_TOLERANCE, SOLVED_TOLERANCE * np.abs(a).max(initial=0))
             for a, b in pairs
         ):
             return state

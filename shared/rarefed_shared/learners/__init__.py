@@ -2,7 +2,9 @@
 
 from typing import Protocol, assert_never
 
+from rarefed_shared import outcomes, recipes
 from rarefed_shared.learners.network import NetworkLearner
+from rarefed_shared.learners.regression import RegressionLearner
 from rarefed_shared.plan.stage import Sizes, Stage
 from rarefed_shared.steps.context import Context
 from rarefed_shared.study import Study
@@ -23,7 +25,9 @@ class Learner(Protocol):
 def of(study: Study) -> Learner:
     match study.recipe:
         case "default":
-            return NetworkLearner(searches=True)
+            return NetworkLearner(searches=True, averages=recipes.averages(study))
+        case "regression":
+            return RegressionLearner(outcomes.of(study).has_intercept)
         case "paper-balanced-mixup" | "paper-mixup" | "paper-no-mixup":
             return NetworkLearner(searches=False)
         case _:

@@ -6,6 +6,8 @@ from rarefed_shared import recipes
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.balanced_mixup import rows_part
 from rarefed_shared.learners import rounds
+from rarefed_shared.learners.additive import AddingUp
+from rarefed_shared.learners.blending import Blending
 from rarefed_shared.learners.search import Searching, folds_by_model
 from rarefed_shared.plan.stage import Figures, Move, Sizes, Stage
 from rarefed_shared.steps.context import FINAL, Context, Fitted, model_without
@@ -17,9 +19,11 @@ from rarefed_shared.sums import Total
 @dataclass(frozen=True)
 class NetworkLearner:
     searches: bool
+    averages: bool = False  # with an additive model
 
     def stages(self) -> tuple[Stage, ...]:
-        return (Searching(), _Fitting(self)) if self.searches else (_Fitting(self),)
+        searching: tuple[Stage, ...] = (Searching(), Blending()) if self.searches else ()
+        return (*[AddingUp()] * self.averages, *searching, _Fitting(self))
 
     def rounds(self, context: Context) -> int:
         settings = context.findings.settings

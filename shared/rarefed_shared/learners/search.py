@@ -28,7 +28,7 @@ def folds_by_model(context: Context) -> dict[str, int | None]:
     return {FINAL: None} | {model_for_fold(k): k for k in range(context.study.folds)}
 
 
-def _panels(context: Context, model: str) -> dict[int, list[recipes.Check]]:
+def panels_of(context: Context, model: str) -> dict[int, list[recipes.Check]]:
     """Those that choose this model, by their place."""
     panels = dict(enumerate(recipes.panels(context.study, context.findings.training_rows)))
     fold = folds_by_model(context)[model]
@@ -36,7 +36,7 @@ def _panels(context: Context, model: str) -> dict[int, list[recipes.Check]]:
 
 
 def _held_out(context: Context, model: str) -> set[tuple[int, ...]]:
-    return {check.held_out for panel in _panels(context, model).values() for check in panel}
+    return {check.held_out for panel in panels_of(context, model).values() for check in panel}
 
 
 def _jobs(context: Context, search: Search) -> list[Job]:
@@ -86,7 +86,7 @@ class Searching:
         judges: dict[tuple[int, int], set[int]] = {}
         for model, standing in search.standings.items():
             for entry in _entries(standing, search.round) if standing.behind else ():
-                judges.setdefault(entry, set()).update(_panels(context, model))
+                judges.setdefault(entry, set()).update(panels_of(context, model))
         contenders = tuple(
             Contender(
                 candidate=n,
@@ -119,7 +119,7 @@ class Searching:
         parts = total.reals("losses"), total.reals("memory")
         standings, trials = dict(search.standings), context.findings.trials
         for model, standing in search.standings.items():
-            panels = list(_panels(context, model))
+            panels = list(panels_of(context, model))
             if not (standing.behind and (rows := int(total.counts("rows")[panels].sum()))):
                 continue
             judged = [
@@ -138,7 +138,7 @@ class Searching:
         if step.round == recipes.checkpoints(context.study)[-1] or not (
             jobs := _jobs(context, search)
         ):
-            return _chosen(context, search, trials)
+            return _chosen(context, search, trials, _best_so_far(context, search, tensors))
         names = (name for job in jobs for name in (job.model, rounds.memory_of(job.model)))
         kept = {name: tensors[name] for name in names if name in tensors}
         kept |= _best_so_far(context, search, tensors)
@@ -148,18 +148,21 @@ class Searching:
 
 
 def _best_so_far(context: Context, search: Search, tensors: Tensors) -> Mapping[str, Floats]:
-    """Their copies, which will contend at the next checkpoint."""
+    """Their copies, which will contend at the next checkpoint, or be blended. One that was made
+    earlier has the name of the copy already."""
     return {
         candidate_model(best.candidate, held_out, best.rounds): tensors[
             candidate_model(best.candidate, held_out, best.rounds, search.round)
         ]
         for model, standing in search.standings.items()
-        if (best := standing.best) and standing.behind
+        if (best := standing.best)
         for held_out in sorted(_held_out(context, model))
     }
 
 
-def _chosen(context: Context, search: Search, trials: tuple[Trial, ...]) -> Move:
+def _chosen(
+    context: Context, search: Search, trials: tuple[Trial, ...], best_copies: Tensors
+) -> Move:
     models = {}
     for model, fold in folds_by_model(context).items():
         settings, slope = search.candidates[0], 1.0
@@ -171,10 +174,13 @@ def _chosen(context: Context, search: Search, trials: tuple[Trial, ...]) -> Move
         )
     if not (best := search.standings[FINAL].best):
         return Move(
-            None, {"search": None, "models": models}, figures=Figures(warnings=(_NO_VALIDATION,))
+            None,
+            {"search": search, "models": models},
+            best_copies,
+            figures=Figures(warnings=(_NO_VALIDATION,)),
         )
     winner = best.candidate, best.rounds
     trials = tuple(
         t.model_copy(update={"chosen": (t.candidate, t.rounds) == winner}) for t in trials
     )
-    return Move(None, {"search": None, "models": models, "trials": trials})
+    return Move(None, {"search": search, "models": models, "trials": trials}, best_copies)

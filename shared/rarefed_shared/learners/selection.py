@@ -59,7 +59,7 @@ def trial(
     )
 
 
-def _charged(one: Trial) -> float:
+def charged(one: Trial) -> float:
     """Its loss, with hidden layers charged for the luck that more tries bring, and for memory."""
     excess = max((one.memory or 0) - _HARMLESS_MEMORY, 0)
     return one.loss + len(one.hidden) / (one.rows or 1) + _MEMORY_CHARGE * excess
@@ -71,9 +71,9 @@ def standing(before: Standing, judged: Sequence[Trial]) -> Standing:
     All were validated on the same rows. A candidate's gain is measured against the earlier best,
     so it does not matter whether those are the rows of the last checkpoint.
     """
-    best, behind = min(judged, key=_charged), dict[int, float | None]()
+    best, behind = min(judged, key=charged), dict[int, float | None]()
     for one in judged[bool(before.best) :]:
-        gap, was = _charged(one) - _charged(best), before.behind[one.candidate]
-        if was is None or _HOPE * (was - (_charged(one) - _charged(judged[0]))) > gap:
+        gap, was = charged(one) - charged(best), before.behind[one.candidate]
+        if was is None or _HOPE * (was - (charged(one) - charged(judged[0]))) > gap:
             behind[one.candidate] = gap
     return Standing(behind=behind, best=best)

@@ -21,10 +21,10 @@ from rarefed_shared.documents import Document, describe
 from rarefed_shared.errors import InputError
 from rarefed_shared.formulas.sheet import Sheet
 from rarefed_shared.model import inputs
+from rarefed_shared.model.additive import Additive, Average
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
-from rarefed_shared.model.predictor import Predictor
 from rarefed_shared.outcomes import Classes, Outcome
 from rarefed_shared.service.files import write_private
 
@@ -39,6 +39,12 @@ class Fit(Document):
     calibration: Calibration | None = None
 
 
+def predictor_of(
+    network: Network, additive: Additive | None, factors: tuple[float, float] | None
+) -> Network | Average:
+    return Average(network, additive, factors) if additive and factors else network
+
+
 class Card(Document):
     format: Literal[1, 2] = 2
     study: str
@@ -48,7 +54,11 @@ class Card(Document):
     features: dict[str, Feature]
     columns: dict[str, Feature] = Field({}, description="Others, which its formulas use.")
     classes: tuple[str, ...]
+    horizon: float | None = Field(None, description="The time by which it gives the risk.")
+    needs_every_feature: bool = False
     widths: tuple[int, ...]
+    additive: Additive | None = None
+    factors: tuple[float, float] | None = Field(None, description="Of the network, and of that.")
     federation: Fit
     sites: dict[str, Fit]
 
@@ -66,8 +76,8 @@ class Card(Document):
         return {name: self.sheet.columns[name] for name in self.sheet.sources(list(self.features))}
 
     @cached_property
-    def predictor(self) -> Predictor:
-        return Network(self.widths)
+    def predictor(self) -> Network | Average:
+        return predictor_of(Network(self.widths), self.additive, self.factors)
 
 
 def digest(weights: Floats) -> str:

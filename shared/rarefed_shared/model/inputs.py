@@ -44,6 +44,7 @@ class Input(Document):
     fill: float = Field(0, description="The value that stands in for a gap.")
     offset: float = 0
     spread: float = Field(1, ge=0)
+    clipped: bool = Field(True, description="Whether it is held within LIMIT.")
 
     def values(self, stored: Values) -> Doubles:
         """This input before filling and scaling."""
@@ -92,11 +93,12 @@ def encode(columns: Columns, scaling: Scaling) -> Floats:
     fill = np.array([[one.fill] for one in scaling])
     offset = np.array([[one.offset] for one in scaling])
     factor = np.array([[1 / one.spread if one.spread else 0] for one in scaling])
+    limit = LIMIT if scaling[0].clipped else 1e30  # a model clips all of its inputs, or none
     for start in range(0, rows, _BLOCK_ROWS):
         part = slice(start, start + _BLOCK_ROWS)
         block = np.stack([one.values(columns[one.feature][part]) for one in scaling])
         np.copyto(block, fill, where=np.isnan(block))
         block -= offset
         block *= factor
-        matrix[part] = np.clip(block, -LIMIT, LIMIT, out=block).T
+        matrix[part] = np.clip(block, -limit, limit, out=block).T
     return matrix

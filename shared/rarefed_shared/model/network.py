@@ -63,6 +63,20 @@ class Network:
             scores[:, part] = (x @ last).T
         return scores + last_bias[:, None]
 
+    def parts(self, weights: Floats, inputs: Floats, usual: Floats, toward: Doubles) -> Doubles:
+        """By DeepLIFT's rescale rule (Shrikumar et al., 2017): each unit passes on the share of its
+        input's change that reaches its output, so the parts add up exactly."""
+        *hidden, (last, _) = self.layers(weights)
+        x, reference, passed = inputs.astype(float), usual.astype(float), []
+        for matrix, bias in hidden:
+            before, usually = x @ matrix + bias, reference @ matrix + bias
+            x, reference = np.maximum(before, 0), np.maximum(usually, 0)
+            passed.append((x - reference) / np.where(before == usually, 1, before - usually))
+        slopes = toward @ last.T
+        for (matrix, _), share in zip(hidden[::-1], passed[::-1], strict=True):
+            slopes = slopes * share @ matrix.T
+        return np.asarray(slopes * (inputs - usual), float)
+
     def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
         x = inputs
         for depth, (matrix, bias) in enumerate(self.layers(weights)):

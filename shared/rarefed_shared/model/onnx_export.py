@@ -88,9 +88,10 @@ def to_onnx(model: Model, site: str | None = None) -> bytes:
     x = graph.add("Concat", *filled, axis=1)
     x = graph.add("Sub", x, graph.constant([one.offset for one in scaling]))
     x = graph.add("Mul", x, graph.constant([one.spread and 1 / one.spread for one in scaling]))
-    x = graph.add("Clip", x, graph.constant(-LIMIT), graph.constant(LIMIT))
+    if scaling[0].clipped:
+        x = graph.add("Clip", x, graph.constant(-LIMIT), graph.constant(LIMIT))
     x = card.outcome.to_onnx(graph, card.predictor.to_onnx(graph, model.weights, x), calibration)
-    empty = reduce(partial(graph.add, "And"), gaps.values())
+    empty = reduce(partial(graph.add, "Or" if card.needs_every_feature else "And"), gaps.values())
     if derived:
         unknown = (graph.add("IsNaN", values[name]) for name in card.sources)
         strays.append(reduce(partial(graph.add, "And"), unknown))

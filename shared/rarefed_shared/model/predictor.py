@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Protocol
 
 from rarefed_shared.arrays import Doubles, Floats, Indices
-from rarefed_shared.model.network import Network
 
 if TYPE_CHECKING:
     from rarefed_shared.model.onnx_graph import Graph
@@ -17,8 +16,9 @@ class Predictor(Protocol):
     def raw(self, weights: Floats, inputs: Floats, rows: Indices | None = None) -> Doubles:
         """From (rows × inputs), or only these `rows` of it, to (outputs × rows)."""
 
+    def parts(self, weights: Floats, inputs: Floats, usual: Floats, toward: Doubles) -> Doubles:
+        """(rows × inputs), which add up to each row's outputs less those of the one `usual` row.
+        `toward` is (rows × outputs), and says how each output counts."""
+
     def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
         """Adds the nodes from (rows × inputs) to (rows × outputs)."""
-
-
-AnyPredictor = Network  # the union of those that a run or a model's file can hold

@@ -8,9 +8,11 @@ from rarefed_shared.documents import Document, Hex
 from rarefed_shared.model.file import Card
 from rarefed_shared.study import SiteName, Study
 
+LASTING = "lasting: "  # begins the name of a tensor that later stages keep
+
 
 def tensor_of(run_id: str) -> str:
-    return f"of run {run_id}"
+    return f"{LASTING}of run {run_id}"
 
 
 def signed_content(card: Card) -> str:
@@ -29,6 +31,12 @@ class SignedModel(Document):
         is_reordered = study.classes != card.classes and set(study.classes) == set(card.classes)
         if len(study.classes) != len(card.classes) or is_reordered:
             yield f"its classes are {', '.join(card.classes)}, in that order"
+        if card.horizon != (study.follow_up.horizon if study.follow_up else None):
+            yield (
+                f"it gives the risk by a horizon of {card.horizon:g}"
+                if card.horizon
+                else "it has no horizon"
+            )
         for name, theirs in card.sheet.columns.items():
             ours = declared.get(name)
             same = (

@@ -2,9 +2,10 @@
 
 from typing import assert_never
 
-from rarefed_shared.columns import Target
+from rarefed_shared.columns import Target, TimeToEventTarget
 from rarefed_shared.outcomes.classes import Classes
 from rarefed_shared.outcomes.outcome import Outcome
+from rarefed_shared.outcomes.time_to_event import TimeToEvent
 from rarefed_shared.study import Study
 
 __all__ = ["Classes", "Outcome", "of"]
@@ -14,5 +15,7 @@ def of(study: Study) -> Outcome:
     match study.target:
         case Target() | None:
             return Classes(study.classes)
+        case TimeToEventTarget():
+            return TimeToEvent(study.classes, study.target)
         case _:
             assert_never(study.target)

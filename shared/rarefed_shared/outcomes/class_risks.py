@@ -1,14 +1,14 @@
 """Scored rows of an outcome with classes, and the terms that their figures come from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self, assert_never
 
 import numpy as np
 
 from rarefed_shared.arrays import Doubles, Indices, Mask
-from rarefed_shared.stats import curves, lines, metrics
+from rarefed_shared.stats import censoring, curves, lines, metrics
 from rarefed_shared.stats.lines import Line, Point
 from rarefed_shared.stats.log_odds import log_odds, scored_classes
 from rarefed_shared.stats.ranking import RANKING_TERMS, Ranking
@@ -29,18 +29,29 @@ class ClassRisks:
     truth: Indices  # (rows,)
     labels: Indices  # (rows,): the class that the thresholds pick
     folds: Indices  # (rows,): rows of one fold were scored by one model and calibration
-
-    @property
-    def _arrays(self) -> tuple[Any, ...]:
-        return self.risks, self.truth, self.labels, self.folds
+    weights: Doubles | None = None  # (rows,), under censoring
+    follow_up: Doubles | None = None  # (2 × rows): the time, and whether it ended in the event
 
     def only(self, rows: Mask) -> Self:
-        return type(self)(self.classes, *(one[..., rows] for one in self._arrays))
+        kept = ((name, one[..., rows]) for name, one in self._arrays.items())
+        return replace(self, **dict[str, Any](kept))
 
     def then(self, others: Sequence[Self]) -> Self:
         """These rows, followed by those of the others."""
-        arrays = zip(*(one._arrays for one in (self, *others)), strict=True)
-        return type(self)(self.classes, *(np.concatenate(one, axis=-1) for one in arrays))
+        parts = [one._arrays for one in (self, *others)]
+        joined: dict[str, Any] = {
+            n: np.concatenate([one[n] for one in parts], axis=-1) for n in parts[0]
+        }
+        return replace(self, **joined)
+
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        values = ((one.name, getattr(self, one.name)) for one in fields(self))
+        return {name: one for name, one in values if isinstance(one, np.ndarray)}
+
+    @cached_property
+    def _weights(self) -> Doubles:
+        return np.ones(len(self.truth)) if self.weights is None else self.weights
 
     def with_risks_of(self, other: Self) -> Self:
         return replace(self, risks=other.risks)
@@ -57,9 +68,19 @@ class ClassRisks:
     @cached_property
     def ranking(self) -> Ranking | None:
         """None if no fold has two classes."""
-        kinds = (Ranking.of(risks, event, self.folds) for _, risks, event in self.against_rest())
+        kinds = (
+            Ranking.of(risks, event, self.folds, self.weights)
+            for _, risks, event in self.against_rest()
+        )
         ranked = [one for one in kinds if one]
         return Ranking.mean(ranked) if ranked else None
+
+    @cached_property
+    def _concordance(self) -> tuple[float, float]:
+        if self.follow_up is None:
+            return 0, 0
+        times, is_event = self.follow_up
+        return censoring.concordance(self.risks[1], times, is_event > 0, self.folds) or (0.5, 0.25)
 
     @cached_property
     def _log_odds(self) -> Doubles:
@@ -69,26 +90,32 @@ class ClassRisks:
     def lines(self) -> list[Line | None]:
         """The fits for the calibration intercept and slope. There are none beyond two classes."""
         sizes = (1, 2) if len(self.classes) == 2 and len(self.truth) else ()
-        return [lines.fit(self._log_odds, self.truth == 1, size) for size in sizes]
+        return [lines.fit(self._log_odds, self.truth == 1, size, self.weights) for size in sizes]
 
     def line_terms(self, size: int, point: Point | None) -> Doubles:
         """With no `point`, at these rows' own fit."""
         scores, event = self._log_odds, self.truth == 1
         if not len(scores):
-            return np.zeros((size, size + 1))
+            return np.zeros(lines.shape(size))
         if point is None:
             own = self.lines[size - 1]
             point = own.point if own else lines.flat_start(scores, event, size)
-        return lines.terms(scores, event, point)
+        return lines.terms(scores, event, point, self.weights)
 
     def terms(self, aspect: Aspect) -> Doubles:
         match aspect:
             case "errors":
-                return metrics.error_terms(self.risks, self.truth)
+                return metrics.error_terms(self.risks, self.truth, self._weights)
             case "ranking":
-                return self.ranking.terms() if self.ranking else np.zeros(RANKING_TERMS)
+                return (
+                    self.ranking.terms(self._concordance)
+                    if self.ranking
+                    else np.zeros(RANKING_TERMS)
+                )
             case "labels":
-                return metrics.label_terms(self.labels, self.truth, len(self.classes))
+                return metrics.label_terms(
+                    self.labels, self.truth, len(self.classes), self._weights
+                )
             case _:
                 assert_never(aspect)
 
@@ -100,11 +127,13 @@ class ClassRisks:
 
     @property
     def squared_errors(self) -> Doubles:
-        return metrics.squared_errors(self.risks, self.truth)
+        return metrics.squared_errors(self.risks, self.truth) * self._weights
 
     def curve_terms(self, k: int, place: Indices, groups: int, plain: Self) -> Doubles:
         """Of class k. `plain` are other risks of the same rows."""
-        return curves.group_terms(place, groups, self.truth == k, self.risks[k], plain.risks[k])
+        return curves.group_terms(
+            place, groups, self.truth == k, self.risks[k], plain.risks[k], self.weights
+        )
 
     def figures(self, with_lines: bool = True) -> metrics.Figures:
         figures: dict[str, metrics.Figure] = {}

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Indices
+from rarefed_shared.arrays import Doubles, Indices, Outcomes
 from rarefed_shared.model.calibration import Calibration, Spread
+from rarefed_shared.model.inputs import Columns
 from rarefed_shared.outcomes import intercepts, thresholds
 from rarefed_shared.outcomes.class_risks import FIGURES, Aspect, ClassRisks
 from rarefed_shared.outcomes.outcome import Derivatives
-from rarefed_shared.stats import metrics
+from rarefed_shared.stats import likelihood, metrics
+from rarefed_shared.stats.likelihood import Fits, Problem
 from rarefed_shared.stats.log_odds import scored_classes
 from rarefed_shared.stats.ranking import RANKING_TERMS
 from rarefed_shared.sums import Part, fine
@@ -50,22 +52,39 @@ class Classes:
     def reported_risks(self) -> range:
         return scored_classes(self.outputs)
 
-    def strata(self, y: Indices) -> Indices:
+    def of_rows(self, classes: Indices, columns: Columns) -> Outcomes:
+        return classes
+
+    def strata(self, y: Outcomes) -> Indices:
         return y
 
-    def _counts(self, y: Indices) -> Doubles:
-        return np.bincount(y, minlength=self.outputs).astype(np.float64)
+    def weights(self, y: Outcomes) -> Doubles | None:
+        return None
 
-    def losses(self, y: Indices, raw: Doubles) -> Doubles:
+    def _weighted(self, y: Outcomes, values: Doubles) -> Doubles:
+        """Their last axis is the rows."""
+        return values if (weights := self.weights(y)) is None else values * weights
+
+    def _counts(self, y: Outcomes) -> Doubles:
+        return np.bincount(self.strata(y), self.weights(y), self.outputs).astype(np.float64)
+
+    @property
+    def has_intercept(self) -> bool:
+        return True
+
+    def regression(self, y: Outcomes, problem: Problem) -> Fits:
+        return likelihood.fits(y, problem)
+
+    def losses(self, y: Outcomes, raw: Doubles) -> Doubles:
         """Cross-entropy, the paper's equation (3)."""
-        return -np.log(softmax(raw)[y, np.arange(len(y))] + 1e-12)
+        return self._weighted(y, -np.log(softmax(raw)[self.strata(y), np.arange(len(y))] + 1e-12))
 
-    def derivatives(self, y: Indices, raw: Doubles) -> Derivatives:
+    def derivatives(self, y: Outcomes, raw: Doubles) -> Derivatives:
         risks = softmax(raw)
-        expected = risks.sum(axis=1)
-        return Derivatives(self._counts(y), expected, np.diag(expected) - risks @ risks.T)
+        expected = (weighted := self._weighted(y, risks)).sum(axis=1)
+        return Derivatives(self._counts(y), expected, np.diag(expected) - weighted @ risks.T)
 
-    def refitted_losses(self, y: Indices, raw: Doubles, slopes: Doubles) -> Doubles:
+    def refitted_losses(self, y: Outcomes, raw: Doubles, slopes: Doubles) -> Doubles:
         """All slopes take their Newton steps together, on odds that are worked out once."""
         counts, raw = self._counts(y), raw - raw.mean(axis=1, keepdims=True)
         raw -= raw.max(axis=0)
@@ -76,16 +95,17 @@ class Classes:
             risks = odds * np.exp(fitted)[:, :, None]
             totals = risks.sum(axis=1)
             risks /= totals[:, None]
-            expected, point = risks.sum(axis=2), fitted
+            expected, point = (weighted := self._weighted(y, risks)).sum(axis=2), fitted
             gradient = counts - expected - intercepts.FLAT_PRECISION * (fitted - prior)
             curvature = (expected + intercepts.FLAT_PRECISION)[:, :, None] * eye
-            curvature -= risks @ risks.transpose(0, 2, 1)
+            curvature -= weighted @ risks.transpose(0, 2, 1)
             move = np.linalg.solve(curvature, gradient[:, :, None])[:, :, 0]
             longest = np.abs(move).max(axis=1)
             if longest.max() < _REFITTED_WITHIN:
                 break
             fitted = fitted + move * np.minimum(1, reach / (longest + 1e-12))[:, None]
-        losses = np.log(totals).sum(axis=1) - slopes * raw[y, np.arange(len(y))].sum()
+        of_truth = self._weighted(y, raw[self.strata(y), np.arange(len(y))]).sum()
+        losses = self._weighted(y, np.log(totals)).sum(axis=1) - slopes * of_truth
         last_step = (gradient * move).sum(axis=1) / 2 * (longest < _REFITTED_WITHIN)
         return np.asarray(np.maximum(losses - point @ counts - last_step, 0), np.float64)
 
@@ -110,7 +130,7 @@ class Classes:
 
     def calibrate_at_site(
         self,
-        y: Indices,
+        y: Outcomes,
         raw: Doubles,
         shared: Calibration,
         spreads: Sequence[Spread],
@@ -123,18 +143,17 @@ class Classes:
         return Calibration(slope=shared.slope, intercepts=calibration.intercepts, thresholds=cuts)
 
     def summarise(
-        self, y: Indices, risks: Doubles, calibration: Calibration, fold: int = 0
+        self, y: Outcomes, risks: Doubles, calibration: Calibration, fold: int = 0
     ) -> ClassRisks:
-        return ClassRisks(
-            self.names, risks, y, self.labels(risks, calibration), np.full(len(y), fold)
-        )
+        labels, folds = self.labels(risks, calibration), np.full(len(y), fold)
+        return ClassRisks(self.names, risks, self.strata(y), labels, folds, self.weights(y))
 
     @property
     def figure_parts(self) -> dict[Aspect, Part]:
         return {
             "errors": fine(self.outputs + metrics.ERROR_TERMS),
             "ranking": Part((RANKING_TERMS,), real=True),
-            "labels": Part((3, self.outputs), real=True),
+            "labels": Part((metrics.LABEL_TERMS, self.outputs), real=True),
         }
 
     @property

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Indices
+from rarefed_shared.arrays import Doubles, Outcomes
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.outcomes.outcome import Derivatives, Outcome
 from rarefed_shared.stats import newton
@@ -17,7 +17,7 @@ _NARROWEST, _WIDEST = 0.125, 5.0
 
 def fit(
     outcome: Outcome,
-    y: Indices,
+    y: Outcomes,
     raw: Doubles,
     prior: Doubles,
     precision: float,
@@ -33,7 +33,7 @@ def fit(
 
 
 def of_site(
-    outcome: Outcome, y: Indices, raw: Doubles, shared: Calibration, alone: bool
+    outcome: Outcome, y: Outcomes, raw: Doubles, shared: Calibration, alone: bool
 ) -> Doubles:
     prior = np.array(shared.intercepts)
     variance = _WIDEST if alone else _prior_variance(outcome.derivatives(y, shared.apply(raw)))

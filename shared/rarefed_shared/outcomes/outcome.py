@@ -6,9 +6,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from rarefed_shared.arrays import Doubles, Indices
+from rarefed_shared.arrays import Doubles, Indices, Outcomes
 from rarefed_shared.model.calibration import Calibration, Spread
+from rarefed_shared.model.inputs import Columns
 from rarefed_shared.outcomes.class_risks import Aspect, ClassRisks
+from rarefed_shared.stats.likelihood import Fits, Problem
 from rarefed_shared.stats.metrics import Figures
 from rarefed_shared.sums import Part
 from rarefed_shared.training import Threshold
@@ -39,16 +41,28 @@ class Outcome(Protocol):
     def reported_risks(self) -> range:
         """The outputs whose risks are shown, and get a threshold."""
 
-    def strata(self, y: Indices) -> Indices:
+    def of_rows(self, classes: Indices, columns: Columns) -> Outcomes:
+        """`y` for all of a site's rows, from their strata and columns."""
+
+    def weights(self, y: Outcomes) -> Doubles | None:
+        """How many patients each row stands for, if not one."""
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether its regression gives a risk, and not only a ratio between patients."""
+
+    def regression(self, y: Outcomes, problem: Problem) -> Fits: ...
+
+    def strata(self, y: Outcomes) -> Indices:
         """Each row's place in `strata_names`."""
 
-    def losses(self, y: Indices, raw: Doubles) -> Doubles:
+    def losses(self, y: Outcomes, raw: Doubles) -> Doubles:
         """Each row's negative log-likelihood."""
 
-    def refitted_losses(self, y: Indices, raw: Doubles, slopes: Doubles) -> Doubles:
+    def refitted_losses(self, y: Outcomes, raw: Doubles, slopes: Doubles) -> Doubles:
         """(slopes,): the summed loss of each multiple of `raw`, with the best intercepts for it."""
 
-    def derivatives(self, y: Indices, raw: Doubles) -> Derivatives: ...
+    def derivatives(self, y: Outcomes, raw: Doubles) -> Derivatives: ...
 
     def uncalibrated(self, rule: Threshold) -> Calibration: ...
 
@@ -64,7 +78,7 @@ class Outcome(Protocol):
 
     def calibrate_at_site(
         self,
-        y: Indices,
+        y: Outcomes,
         raw: Doubles,
         shared: Calibration,
         spreads: Sequence[Spread],
@@ -73,7 +87,7 @@ class Outcome(Protocol):
         """`spreads` are the federation's. Without them the site is on its own."""
 
     def summarise(
-        self, y: Indices, risks: Doubles, calibration: Calibration, fold: int = 0
+        self, y: Outcomes, risks: Doubles, calibration: Calibration, fold: int = 0
     ) -> Summary:
         """All that figures need of some scored rows. The calibration gives only the thresholds."""
 

@@ -21,10 +21,10 @@ from rarefed_shared.model import signed
 from rarefed_shared.model.file import Card, Fit, Model, digest
 from rarefed_shared.plan import recalibrated
 from rarefed_shared.plan.describing import Describing
-from rarefed_shared.plan.recalibrated import Refitting
+from rarefed_shared.plan.refitting import Refitting
 from rarefed_shared.plan.stage import AnyStep, Figures, Move, Stage
 from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Reviewing
-from rarefed_shared.steps import census
+from rarefed_shared.steps import census, members
 from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import FINAL, Context, Findings
 from rarefed_shared.steps.evaluate import Evaluate
@@ -143,8 +143,8 @@ class Plan(Context):
             if plan.needs_census and (first := census.next_step(findings.census)):
                 plan = plan.model_copy(update={"step": first})
             if move.tensors is not None:
-                given = {name: tensors[name] for name in map(signed.tensor_of, self.given)}
-                tensors = {**move.tensors, **given} if given else move.tensors
+                lasting = {n: one for n, one in tensors.items() if n.startswith(signed.LASTING)}
+                tensors = {**lasting, **move.tensors}
             figures.append(move.figures)
             if move.step or (place := place + 1) == len(stages):
                 return Progress(plan, tensors, tuple(figures))
@@ -169,21 +169,29 @@ class Plan(Context):
         """The final model as it stands, with these sites' own fits."""
         if self.study.model:
             return recalibrated.model(self, run_id, tensors, sites)
+        weights, factors = (
+            members.whole(self, tensors, FINAL).weights,
+            self.findings.models[FINAL].factors,
+        )
         card = Card(
             study=self.study.name,
             run_id=run_id,
             round=self.findings.round,
-            sha256=digest(tensors[FINAL]),
+            sha256=digest(weights),
             features=self.study.features,
             columns=self.study.formulas.sheet.behind(list(self.study.features)),
             classes=self.outcome.strata_names,
+            horizon=self.study.follow_up.horizon if self.study.follow_up else None,
+            needs_every_feature=self.study.needs_every_feature,
             widths=self.predictor.widths,
+            additive=self.findings.additive if factors else None,
+            factors=factors,
             federation=Fit(
                 scaling=self.findings.scaling, calibration=self.findings.models[FINAL].calibration
             ),
             sites=sites,
         )
-        return Model(card, tensors[FINAL])
+        return Model(card, weights)
 
 
 def carry_out(plan: Plan, answer: Callable[[Plan, Tensors], Total]) -> Progress:

@@ -1,4 +1,4 @@
-"""A given model under `goal: validate`: the stage that refits its slope, and the result's file."""
+"""The model of a run that validates: the given one, with its recalibration."""
 
 import numpy as np
 
@@ -10,51 +10,21 @@ from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.model.file import Card, Fit, Model, digest
 from rarefed_shared.model.inputs import Input
 from rarefed_shared.model.network import Network
-from rarefed_shared.notices import Notice
-from rarefed_shared.plan.stage import Figures, Move
-from rarefed_shared.stats import lines
 from rarefed_shared.steps import given
 from rarefed_shared.steps.context import FINAL, Context, Fitted
-from rarefed_shared.steps.refit import Refit
-from rarefed_shared.steps.step import Step
 from rarefed_shared.study import VALIDATED
-from rarefed_shared.sums import Total
 from rarefed_shared.training import Settings
-
-_MOST_STEPS, _WITHIN = 20, 1e-3  # the last step leaves about its square
 
 # A formula's model is a network of one input, its log-odds. Scaled by this, none is clipped.
 _OF_FORMULA, _SPREAD = Network((1, 2)), 4
 
-_NO_SLOPE = Notice(
-    code="no-slope",
-    message="No positive slope could be fitted to the model's risks, so only its intercept was "
-    "recalibrated.",
-)
 
-
-class Refitting:
-    """Logistic recalibration. Beyond two classes, the slope stays as it is."""
-
-    name = "refitting"
-    steps: tuple[type[Step], ...] = (Refit,)
-
-    def start(self, context: Context, tensors: Tensors) -> Move:
-        card = given.card_of(context, VALIDATED)
-        fitted = Fitted(
-            settings=Settings(threshold=context.study.training.threshold),
-            predictor=Network(card.widths) if card else _OF_FORMULA,
-        )
-        return Move(Refit() if context.outcome.line_sizes else None, {"models": {FINAL: fitted}})
-
-    def advance(self, context: Context, step: Refit, tensors: Tensors, total: Total) -> Move:
-        line = lines.newton_step(total.reals("line"), step.point)
-        if line and line.moved > _WITHIN and step.iteration < _MOST_STEPS:
-            return Move(Refit(point=line.point, iteration=step.iteration + 1))
-        if not (line and line.moved <= _WITHIN and line.point[1] > 0):
-            return Move(None, figures=Figures(warnings=(_NO_SLOPE,)))
-        fitted = context.findings.models[FINAL].model_copy(update={"slope": line.point[1]})
-        return Move(None, {"models": {FINAL: fitted}})
+def as_fitted(context: Context) -> Fitted:
+    card = given.card_of(context, VALIDATED)
+    return Fitted(
+        settings=Settings(threshold=context.study.training.threshold),
+        predictor=Network(card.widths) if card else _OF_FORMULA,
+    )
 
 
 def _of_formula(context: Context, run_id: str) -> Model:
@@ -73,6 +43,7 @@ def _of_formula(context: Context, run_id: str) -> Model:
         features=features,
         columns=Sheet(study.declared | features | {risk: formula}).behind([odds]),
         classes=study.classes,
+        horizon=study.follow_up.horizon if study.follow_up else None,
         widths=_OF_FORMULA.widths,
         federation=Fit(
             scaling=(Input(feature=odds, spread=_SPREAD),),

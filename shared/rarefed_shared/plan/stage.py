@@ -8,8 +8,9 @@ from pydantic import Field
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import InputError
 from rarefed_shared.notices import FailureCode, Notice
-from rarefed_shared.results import CohortFlow, ColumnSummary, Performance
+from rarefed_shared.results import CohortFlow, ColumnSummary, Performance, Regression
 from rarefed_shared.stats.trace import Trace
+from rarefed_shared.steps.additive import Descend, Prepare
 from rarefed_shared.steps.calibrate import Calibrate
 from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import Context
@@ -17,6 +18,7 @@ from rarefed_shared.steps.describe import Describe, Locate
 from rarefed_shared.steps.evaluate import Evaluate
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.refit import Refit
+from rarefed_shared.steps.regression import Derive, Vet
 from rarefed_shared.steps.review import Review
 from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.survey import Survey
@@ -31,6 +33,10 @@ AnyStep = Annotated[
     | Probe
     | Describe
     | Locate
+    | Prepare
+    | Descend
+    | Vet
+    | Derive
     | Train
     | Validate
     | Refit
@@ -48,6 +54,7 @@ class Figures:
     baseline: tuple[ColumnSummary, ...] | None = None
     flow: CohortFlow | None = None
     round_loss: float | None = None
+    regression: Regression | None = None
     pooled: Performance | None = None
     trace: Trace | None = None
     importance: dict[str, float] | None = None

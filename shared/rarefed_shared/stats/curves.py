@@ -15,7 +15,7 @@ THRESHOLDS = (
     )
     / 1000
 )
-GROUP_TERMS = 4
+GROUP_TERMS = 6
 
 _GROUPS = 12
 FEWEST_ROWS = 25
@@ -33,11 +33,17 @@ def places_by_rank(risks: Doubles) -> Indices:
 
 
 def group_terms(
-    place: Indices, groups: int, event: Mask, risks: Doubles, plain: Doubles
+    place: Indices, groups: int, event: Mask, risks: Doubles, plain: Doubles, own: Doubles | None
 ) -> Doubles:
-    """(GROUP_TERMS × groups): other rows, events, and the sums of two risks of each row."""
-    weights = (~event, event, risks, plain)
-    return np.array([np.bincount(place, one, groups) for one in weights], np.float64)
+    """(GROUP_TERMS × groups): other rows, events, the sums of two risks of each row, and then the
+    other rows and the events again under their `own` weights."""
+    sums = [np.bincount(place, one, groups) for one in (~event, event, risks, plain)]
+    weighted = (
+        sums[:2]
+        if own is None
+        else [np.bincount(place, own * one, groups) for one in (~event, event)]
+    )
+    return np.array([*sums, *weighted], np.float64)
 
 
 def shared_edges(rows: Fixed, min_cell: int) -> tuple[float, ...]:
@@ -64,13 +70,15 @@ def curves(
 ) -> Curves:
     """There is only a calibration curve for the second, `plain` risks, and with no `edges`."""
     others, events = terms[:2]
-    points = zip(
-        terms[2 + plain].tolist(), events.tolist(), (others + events).tolist(), strict=True
+    points = np.column_stack([terms[2 + plain], others + events, terms[5], terms[4] + terms[5]])
+    calibration = sorted(
+        (round(expected / rows, 7), round(seen / known, 7), round(rows))
+        for expected, rows, seen, known in points.tolist()
+        if known
     )
-    calibration = sorted((round(e / n, 7), round(o / n, 7), round(n)) for e, o, n in points if n)
     if plain or edges is None:
         return Curves(event=event, calibration=calibration, decision=[], distribution=[])
-    false_alarms, hits = (np.cumsum(one[::-1])[::-1] for one in (others, events))
+    false_alarms, hits = (np.cumsum(one[::-1])[::-1] for one in terms[4:])
     rows, thresholds = false_alarms[0] + hits[0], np.array(edges)
     odds = thresholds / (1 - thresholds)
     benefits = (hits[1:] - odds * false_alarms[1:], hits[0] - odds * false_alarms[0])

@@ -18,11 +18,12 @@ from rarefed_shared.stats.ranking import weighted_means
 
 Z = 1.959964
 
-OF_RANKING = ("auroc", "average_precision")
+OF_RANKING = ("auroc", "average_precision", "concordance")
 AT_THRESHOLD = ("accuracy", "f1", "macro_f1", "sensitivity", "specificity", "ppv", "npv")
 OF_LINES = ("calibration_intercept", "calibration_slope")
 MEAN_TERMS = 3
-ERROR_TERMS = 6  # after a count for each class
+LABEL_TERMS = 6
+ERROR_TERMS = 8  # after a count for each class
 
 # A value, a value with its interval, or the reason why there is none.
 Figure = float | tuple[float, float, float] | Absence
@@ -34,6 +35,7 @@ NO_ROWS = undefined("there are no test rows")
 _NO_PAIR = undefined("the rows that one model scored at one site are all of one class")
 _NO_EVENT = undefined("these rows hold no event")
 _NO_LINE = undefined("the risks are constant or separate the classes completely")
+_NO_TIMES = Absence(code="undefined", message="defined for a time-to-event outcome")
 TWO_CLASSES = Absence(code="undefined", message="defined for a target with two classes")
 
 
@@ -52,18 +54,18 @@ def measure(kind: type[M], figures: Figures, otherwise: Absence) -> M:
     return kind.model_validate({**values, **extra, "reasons": reasons, "reason_codes": codes})
 
 
-def error_terms(risks: Doubles, truth: Indices) -> Doubles:
+def error_terms(risks: Doubles, truth: Indices, weights: Doubles) -> Doubles:
     """From (classes × rows) of risk."""
-    of_truth, squares = risks[truth, np.arange(len(truth))], squared_errors(risks, truth)
-    loss = -np.log(np.maximum(of_truth, np.finfo(float).eps)).sum()
-    risk = risks[-1]
-    expected = (risk.sum(), risk @ risk, risk[truth == len(risks) - 1].sum())
+    of_truth, squares = risks[truth, np.arange(len(truth))], squared_errors(risks, truth) * weights
+    loss = -np.log(np.maximum(of_truth, np.finfo(float).eps)) @ weights
+    risk, event = risks[-1], (truth == len(risks) - 1) * weights
+    sums = (event.sum(), risk.sum(), event @ event, risk @ risk, event @ risk)
     counts = np.bincount(truth, minlength=len(risks))
-    return np.array([*counts, loss, squares.sum(), squares @ squares, *expected])
+    return np.array([*counts, loss, squares.sum(), squares @ squares, *sums])
 
 
 def of_errors(terms: Doubles) -> Figures:
-    counts, (loss, squares, fourths, *expected) = terms[:-ERROR_TERMS], terms[-ERROR_TERMS:]
+    counts, (loss, squares, fourths, *sums) = terms[:-ERROR_TERMS], terms[-ERROR_TERMS:]
     rows = counts.sum()
     brier, square = squares / rows, fourths / rows
     spread = 0.0 if math.isclose(square, brier**2) else square - brier**2  # else it is rounding
@@ -72,16 +74,22 @@ def of_errors(terms: Doubles) -> Figures:
     return {
         "loss": loss / rows,
         "brier": _on_log_odds(brier, spread / rows),
-        "observed_expected": _observed_expected(counts[1], *expected),
+        "observed_expected": _observed_expected(*sums),
     }
 
 
-def _observed_expected(events: float, expected: float, squares: float, of_events: float) -> Figure:
-    """With the delta method's interval for its logarithm, since both sums vary with the sample."""
+def _observed_expected(
+    events: float, expected: float, of_events: float, of_risks: float, of_both: float
+) -> Figure:
+    """With the delta method's interval for its logarithm, since both sums vary with the sample. The
+    last three are sums of products."""
     if expected < 1e-9:
         return undefined("no event is expected")
     ratio = events / expected
-    variance = events and 1 / events - 2 * of_events / (events * expected) + squares / expected**2
+    variance = (
+        events
+        and of_events / events**2 - 2 * of_both / (events * expected) + of_risks / expected**2
+    )
     if variance < 1e-9:
         return ratio
     half = Z * math.sqrt(variance)
@@ -92,7 +100,8 @@ def of_ranking(terms: Doubles) -> Figures:
     if not terms[0]:
         return dict.fromkeys(OF_RANKING, _NO_PAIR)
     means = weighted_means(terms)
-    return {name: _on_log_odds(*mean) for name, mean in zip(OF_RANKING, means, strict=True)}
+    figures = {name: _on_log_odds(*mean) for name, mean in zip(OF_RANKING, means, strict=True)}
+    return figures if terms[-2] else figures | {"concordance": _NO_TIMES}
 
 
 def gain(terms: Doubles) -> Estimate | None:
@@ -126,29 +135,42 @@ def squared_errors(risks: Doubles, truth: Indices) -> Doubles:
     return (1 - of_truth) ** 2 if len(risks) == 2 else (risks**2).sum(axis=0) - 2 * of_truth + 1
 
 
-def label_terms(labels: Indices, truth: Indices, classes: int) -> Doubles:
-    """(3 × classes): the rows of each class, those labelled as it, and those that are both."""
-    kinds = (truth, labels, truth[truth == labels])
-    return np.array([np.bincount(one, minlength=classes) for one in kinds], np.float64)
+def label_terms(labels: Indices, truth: Indices, classes: int, weights: Doubles) -> Doubles:
+    """(LABEL_TERMS × classes): the rows of each class; the weight of those, of those labelled as it
+    and of those that are both; and the squared weights of the first two."""
+    kinds = [
+        (truth, None),
+        (truth, weights),
+        (labels, weights),
+        (truth, weights * (truth == labels)),
+    ]
+    kinds += [(truth, weights**2), (labels, weights**2)]
+    return np.array([np.bincount(*one, minlength=classes) for one in kinds], np.float64)
 
 
 def of_labels(terms: Doubles) -> Figures:
-    counts, labelled, right = terms.round().astype(int).tolist()
+    _, counts, labelled, right, of_counts, of_labelled = terms.tolist()
     if not sum(counts):
         return dict.fromkeys(AT_THRESHOLD, NO_ROWS)
     f1s = [2 * r / (c + n) for c, n, r in zip(counts, labelled, right, strict=True) if c + n]
     figures: dict[str, Figure] = {
-        "accuracy": wilson(sum(right), sum(counts)),
+        "accuracy": _share(sum(right), sum(counts), sum(of_counts), NO_ROWS),
         "macro_f1": sum(f1s) / len(f1s) if np.count_nonzero(counts) > 1 else _ONE_CLASS,
     }
     if len(counts) > 2:
         return figures
     return figures | {
         "f1": f1s[-1] if counts[1] else _NO_EVENT,
-        "sensitivity": _share(right[1], counts[1], _NO_EVENT),
-        "specificity": _share(right[0], counts[0], undefined("these rows hold only events")),
-        "ppv": _share(right[1], labelled[1], undefined("no row is over the threshold")),
-        "npv": _share(right[0], labelled[0], undefined("every row is over the threshold")),
+        "sensitivity": _share(right[1], counts[1], of_counts[1], _NO_EVENT),
+        "specificity": _share(
+            right[0], counts[0], of_counts[0], undefined("these rows hold only events")
+        ),
+        "ppv": _share(
+            right[1], labelled[1], of_labelled[1], undefined("no row is over the threshold")
+        ),
+        "npv": _share(
+            right[0], labelled[0], of_labelled[0], undefined("every row is over the threshold")
+        ),
     }
 
 
@@ -164,14 +186,15 @@ def of_lines(lines: Sequence[Line | None], both_classes: bool) -> Figures:
     }
 
 
-def wilson(count: int, total: int) -> tuple[float, float, float]:
+def wilson(count: float, total: float) -> tuple[float, float, float]:
     middle = (count + Z**2 / 2) / (total + Z**2)
     half = Z * math.sqrt(max(count * (total - count), 0) / total + Z**2 / 4) / (total + Z**2)
     return count / total, max(middle - half, 0), min(middle + half, 1)
 
 
-def _share(count: int, total: int, reason: Absence) -> Figure:
-    return wilson(count, total) if total else reason
+def _share(count: float, total: float, squares: float, reason: Absence) -> Figure:
+    """Weighted rows count for as many as Kish's formula gives."""
+    return wilson(count * total / squares, total * total / squares) if total else reason
 
 
 def _on_log_odds(value: float, variance: float) -> Figure:

@@ -1,6 +1,6 @@
 """How well risks rank one site's rows, and the mean of that over sites."""
 
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -8,12 +8,18 @@ from rarefed_shared.arrays import Doubles, Indices, Mask
 
 # The variance of a placement that chance alone gives. It stands for that of a class with one row.
 _CHANCE_VARIANCE = 1 / 12
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
-def _below(values: Doubles, points: Doubles) -> Doubles:
-    """How many of the values are below each point. An equal one counts half."""
-    ranked = np.sort(values)
-    return (np.searchsorted(ranked, points, "left") + np.searchsorted(ranked, points, "right")) / 2
+def _below(values: Doubles, points: Doubles, weights: Doubles | None, ties: float = 0.5) -> Doubles:
+    """The weight of the values below each point, and this share of that of the equal ones."""
+    if weights is None:
+        ranked, sums = np.sort(values), np.arange(len(values) + 1.0)
+    else:
+        order = np.argsort(values)
+        ranked, sums = values[order], np.append(0, np.cumsum(weights[order]))
+    under, up_to = (sums[np.searchsorted(ranked, points, side)] for side in _SIDES)
+    return under + ties * (up_to - under)
 
 
 class Ranking(NamedTuple):
@@ -24,26 +30,37 @@ class Ranking(NamedTuple):
     precision_variance: float
 
     @classmethod
-    def of(cls, risks: Doubles, event: Mask, folds: Indices) -> Self | None:
+    def of(
+        cls, risks: Doubles, event: Mask, folds: Indices, weights: Doubles | None = None
+    ) -> Self | None:
         """One class against the rest. Ties count half. None if no two rows can be compared.
 
         The AUROC compares only rows of one fold. The more events a fold holds, the fewer its model
         was calibrated on, so across folds a model of pure noise would seem worse than chance.
         """
+        own = np.ones(len(risks)) if weights is None else weights
+
+        def below(rows: Indices, points: Doubles, sign: int, ties: float = 0.5) -> Doubles:
+            return _below(
+                sign * risks[rows], sign * points, None if weights is None else own[rows], ties
+            )
+
         wins, rivals = np.zeros((2, len(risks)))  # a row's pairs in the right order, and in all
         for fold in range(folds.max(initial=0) + 1):
             events, others = (np.flatnonzero((folds == fold) & one) for one in (event, ~event))
-            wins[events], rivals[events] = _below(risks[others], risks[events]), len(others)
-            wins[others], rivals[others] = _below(-risks[events], -risks[others]), len(events)
-        if not (pairs := float(rivals[event].sum())):
+            wins[events], rivals[events] = below(others, risks[events], 1), own[others].sum()
+            wins[others], rivals[others] = below(events, risks[others], -1), own[events].sum()
+        events = np.flatnonzero(event)
+        if not (pairs := float(own[events] @ rivals[events])):
             return None
-        area, m = float(wins[event].sum()) / pairs, int(event.sum())
-        sizes = np.array([len(risks) - m, m])
+        area, m = float(own[events] @ wins[events]) / pairs, len(events)
+        sizes = np.array([np.count_nonzero(own) - m, m])
         unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1)) / pairs
-        influence = (wins - area * rivals) * np.where(event, unbiased[1], unbiased[0])
-        cuts = np.sort(risks[event])
-        hits, flagged = (len(one) - np.searchsorted(one, cuts) for one in (cuts, np.sort(risks)))
-        precision = float((hits / flagged).mean())
+        influence = own * (wins - area * rivals) * np.where(event, unbiased[1], unbiased[0])
+        hits, flagged = (
+            below(rows, risks[events], -1, 1) for rows in (events, np.arange(len(own)))
+        )
+        precision = float(np.average(hits / flagged, weights=own[events]))
         unseen = _CHANCE_VARIANCE * int(np.count_nonzero(sizes == 1))
         # The variance of the precision is that of Boyd, Eng and Page (2013).
         return cls(area, influence, unseen, precision, precision * (1 - precision) / m)
@@ -56,10 +73,11 @@ class Ranking(NamedTuple):
         )
         return cls(area, influence, unseen / len(classes), precision, variance / len(classes))
 
-    def terms(self) -> Doubles:
-        """Weighted by rows, so that they add up over sites."""
+    def terms(self, concordance: tuple[float, float] = (0, 0)) -> Doubles:
+        """Weighted by rows, so that they add up over sites. Harrell's C comes with its variance."""
         rows, variance = len(self.influence), float(self.influence @ self.influence) + self.unseen
         figures = [1, self.auroc, rows * variance, self.precision, rows * self.precision_variance]
+        figures += [concordance[0], rows * concordance[1]]
         return np.array([rows * one for one in figures], np.float64)
 
     def gain_terms(self, other: Self) -> Doubles:
@@ -69,7 +87,7 @@ class Ranking(NamedTuple):
         return np.array([rows, rows * (self.auroc - other.auroc), rows**2 * variance], np.float64)
 
 
-RANKING_TERMS, GAIN_TERMS = 5, 3
+RANKING_TERMS, GAIN_TERMS = 7, 3
 
 
 def weighted_means(terms: Doubles) -> list[tuple[float, float]]:

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Indices, Tensors
+from rarefed_shared.arrays import Doubles, Indices, Outcomes, Tensors
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import Activity
-from rarefed_shared.steps import given, groups
+from rarefed_shared.steps import given, groups, members
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Exact, Shares
@@ -35,16 +35,15 @@ def raw_outputs(
     """(outputs × rows). Those of a given model are the logarithms of its risks."""
     if context.study.model:
         return np.log(np.maximum(given.risks(context, site, tensors, VALIDATED)[:, rows], 1e-12))
-    inputs = site.inputs(context.findings).matrix
-    return context.findings.models[model].predictor.raw(tensors[model], inputs, rows)
+    return members.whole(context, tensors, model).raw(site.inputs(context.findings).matrix, rows)
 
 
 def calibration_rows(
     context: Context, site: SiteRows, tensors: Tensors, model: str, which: Rows
-) -> tuple[Indices, Doubles]:
+) -> tuple[Outcomes, Doubles]:
     """The outcomes of these rows, and the model's raw outputs for them."""
 
-    def score() -> tuple[Indices, Doubles]:
+    def score() -> tuple[Outcomes, Doubles]:
         rows = scorable(context, site, which)[: _OTHER_ROWS if which.folds else _FINAL_ROWS]
         return site.y[rows], raw_outputs(context, site, tensors, model, rows)
 

@@ -9,15 +9,17 @@ from pydantic import Field, model_validator
 from rarefed_shared import outcomes
 from rarefed_shared.coverage import Census
 from rarefed_shared.documents import Document
+from rarefed_shared.model.additive import Additive
 from rarefed_shared.model.calibration import Calibration, Spread
 from rarefed_shared.model.inputs import Scaling
-from rarefed_shared.model.predictor import AnyPredictor
-from rarefed_shared.model.signed import SignedModel
-from rarefed_shared.results import Description, Trial
+from rarefed_shared.model.network import Network
+from rarefed_shared.model.signed import LASTING, SignedModel
+from rarefed_shared.results import Blend, Description, Trial
 from rarefed_shared.stats.lines import Point
 from rarefed_shared.study import SiteName, Study
 from rarefed_shared.training import Settings
 
+ADDITIVE = f"{LASTING}additive"  # the tensor of every additive model's weights
 FINAL = "final"  # the name of the model that the run is for
 
 # To carry out the study together, to score its model at a new site, or to train a site's own.
@@ -28,7 +30,8 @@ class Fitted(Document):
     """One of the models that a run fits. Its weights are the tensor of its name."""
 
     settings: Settings
-    predictor: AnyPredictor
+    predictor: Network
+    factors: tuple[float, float] | None = Field(None, description="With the additive model.")
     slope: float = Field(1, description="For calibration, from validation.")
     fold: int | None = Field(None, description="Left out of it, to be scored by it.")
     without: str | None = Field(None, description="A site that is left out of it.")
@@ -72,6 +75,8 @@ class Findings(Document):
     magnitudes: dict[str, float] = Field({}, description="The median over sites, by feature.")
     census: Census | None = None
     search: Search | None = None
+    additive: Additive | None = None
+    blends: tuple[Blend, ...] = ()
     trials: tuple[Trial, ...] = ()
     models: dict[str, Fitted] = {}
     round: int = Field(0, description="Finished rounds of the final model.")
@@ -111,7 +116,7 @@ class Context(Document):
         return self.findings.models[FINAL].settings
 
     @property
-    def predictor(self) -> AnyPredictor:
+    def predictor(self) -> Network:
         return self.findings.models[FINAL].predictor
 
     @property

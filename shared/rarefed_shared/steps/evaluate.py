@@ -9,7 +9,7 @@ from rarefed_shared.model.file import Fit
 from rarefed_shared.outcomes.class_risks import Aspect
 from rarefed_shared.stats import curves
 from rarefed_shared.stats.ranking import GAIN_TERMS
-from rarefed_shared.steps import groups, paired
+from rarefed_shared.steps import groups, members, paired
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import FINAL, Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Exact, Figure, Shares, TestRisks
@@ -142,7 +142,7 @@ def _figure_shares(context: Context, scored: Scores) -> Shares:
 def _is_constant(context: Context, site: SiteRows, tensors: Tensors) -> bool:
     training, predictor = site.rows(TRAINING), context.predictor
     rows = training[: affordable_rows(_CONSTANCY_WORK, predictor.size)]
-    raw = predictor.raw(tensors[FINAL], site.inputs(context.findings).matrix, rows)
+    raw = members.whole(context, tensors, FINAL).raw(site.inputs(context.findings).matrix, rows)
     low, high = np.quantile(raw - raw[0], [0.005, 0.995], axis=1)
     return len(training) > 1 and bool((high - low).max() < 1e-4)
 
@@ -167,14 +167,11 @@ def _rises(
     context: Context, site: SiteRows, tensors: Tensors, piece: Piece, random: np.random.Generator
 ) -> Doubles:
     """(features,): the rise in loss when each is shuffled among the piece's patients."""
-    inputs, predictor = (
-        site.inputs(context.findings),
-        context.findings.models[piece.model].predictor,
-    )
+    inputs, model = site.inputs(context.findings), members.whole(context, tensors, piece.model)
     matrix, y = inputs.matrix[piece.rows], site.y[piece.rows]
 
     def loss() -> float:
-        raw = predictor.raw(tensors[piece.model], matrix)
+        raw = model.raw(matrix)
         return float(context.outcome.losses(y, piece.own.apply(raw)).mean())
 
     places: dict[str, list[int]] = {name: [] for name in context.study.features}

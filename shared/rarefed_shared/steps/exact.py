@@ -6,7 +6,10 @@ A node's gate has one rule for each kind, which says what of it may leave.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rarefed_shared.arrays import Doubles, Indices
+import numpy as np
+
+from rarefed_shared.arrays import Doubles, Fixed, Indices
+from rarefed_shared.steps.context import Attempt
 from rarefed_shared.steps.groups import GroupKey, ScoredRows
 from rarefed_shared.sums import Term
 
@@ -23,6 +26,21 @@ class Shares:
     """For the sum, as they are or not at all: by the table of counts that follows from them."""
 
     by_table: Mapping[str, Mapping[str, Term]]
+
+
+@dataclass(frozen=True)
+class Signs:
+    """Whole numbers, of whose total the sum is to learn only whether it is negative."""
+
+    part: str
+    values: Fixed
+
+    @classmethod
+    def at_least(
+        cls, part: str, counts: Indices, limits: Indices | int, attempt: Attempt
+    ) -> "Signs":
+        """Each site takes off its share of the limits."""
+        return cls(part, np.asarray(counts * len(attempt.members) - limits, np.int64))
 
 
 @dataclass(frozen=True)
@@ -109,6 +127,7 @@ class TestRisks:
 Exact = (
     Terms
     | Shares
+    | Signs
     | Standings
     | OwnMinCell
     | PoolCounts

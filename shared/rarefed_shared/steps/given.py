@@ -54,12 +54,13 @@ def _of_formula(context: Context, site: SiteRows, name: str) -> Doubles:
 
 
 def has_risk(context: Context, site: SiteRows, name: str) -> Mask:
-    """For each row. An earlier run's model needs a value in some feature."""
+    """For each row. An earlier run's model needs some feature, and a regression all."""
     if not (card := card_of(context, name)):
         return ~np.isnan(_of_formula(context, site, name))
 
     def has_a_feature() -> Mask:
-        return np.asarray(np.any([~np.isnan(v) for v in _features(card, site).values()], axis=0))
+        known = np.array([~np.isnan(one) for one in _features(card, site).values()])
+        return np.asarray(known.all(axis=0) if card.needs_every_feature else known.any(axis=0))
 
     return site.kept(("has a risk", name), has_a_feature)
 

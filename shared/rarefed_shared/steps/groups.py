@@ -11,7 +11,7 @@ from rarefed_shared.formulas.checks import Watch
 from rarefed_shared.outcomes.outcome import Summary
 from rarefed_shared.results import compared
 from rarefed_shared.steps import given
-from rarefed_shared.steps.context import FINAL, Context
+from rarefed_shared.steps.context import FINAL, Context, model_for_fold
 from rarefed_shared.steps.site import EVERY_ROW, TEST, TRAINING, Rows, SiteRows
 from rarefed_shared.study import VALIDATED
 
@@ -189,7 +189,7 @@ def keys(context: Context) -> list[GroupKey]:
     calibrates_alike = calibrates and (is_new or study.evaluation.test_when is None)
     model = whole(MODEL, tested, calibrates_alike and not as_shipped)
     listed = [model]
-    if is_new or study.test_fraction != 0:
+    if is_new or study.holds_out or model_for_fold(0) in context.findings.models:
         listed += [whole(RECALIBRATED, tested, True)] * (calibrates and as_shipped)
         listed += [GroupKey(PLAIN, tested, model.labels)] * (calibrates and is_trained)
         listed += [whole(LOCAL, tested, calibrates_alike)] * (

@@ -40,7 +40,11 @@ POOL_CHANGED = Release("whether nearly the same sites have added up their values
 
 CLASSES = Release("its patients by class")
 BY_CLASS = Release("each column's counts, gaps, mean and variance by class, and its mean squared")
-SIDES = Release("on which side of some round numbers each column's quartiles lie")
+SIDES = Release("on which side of some round numbers each column's quantiles lie")
+
+ENOUGH = Release("whether enough patients have each class and term")
+GRADIENTS = Release("the gradients of an additive model, and blurred products of its terms")
+DERIVATIVES = Release("the log-likelihood of a regression, its gradient and its Hessian")
 
 UPDATES = Release("model weights after each round, and their loss")
 LOSS = Release("its loss in each round", "loss")

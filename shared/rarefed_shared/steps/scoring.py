@@ -60,6 +60,15 @@ def _pieces(
             for k in range(study.folds or FOLDS)
         ]
     for model, training, test in splits:
+        if model not in context.findings.models:  # there were too few patients to test it
+            return [
+                Piece(
+                    FINAL,
+                    np.empty(0, np.intp),
+                    np.empty((context.outcome.outputs, 0)),
+                    own_calibration(context, site, tensors, FINAL, TRAINING),
+                )
+            ]
         rows = scorable(context, site, test)
         raw = raw_outputs(context, site, tensors, model, rows)
         pieces.append(

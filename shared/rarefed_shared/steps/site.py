@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from rarefed_shared.arrays import Doubles, Floats, Indices, Tensors
+from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tensors
 from rarefed_shared.formulas.checks import Watch
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
@@ -43,7 +43,7 @@ class SiteRows(Protocol):
         """It follows from all of the site's rows, and never leaves."""
 
     @property
-    def y(self) -> Indices:
+    def y(self) -> Outcomes:
         """Each row's outcome."""
 
     @property
@@ -66,6 +66,9 @@ class SiteRows(Protocol):
     def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
         """(size,): the patients in each cell, given the cell of each of these rows. A cell in
         which one patient has most of the rows counts as that patient alone."""
+
+    def count_patients(self, among: Mask, rows: Indices | None = None) -> int:
+        """`among` picks from these `rows`, or from all."""
 
     def strata_counts(self, rows: Indices) -> Indices:
         """Patients."""

@@ -8,7 +8,7 @@ import numpy as np
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.notices import Activity
 from rarefed_shared.outcomes.outcome import Summary
-from rarefed_shared.stats import curves
+from rarefed_shared.stats import curves, lines
 from rarefed_shared.steps import groups
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
@@ -34,7 +34,7 @@ def line_parts(context: Context) -> dict[str, tuple[GroupKey, int]]:
 
 
 def lines_release(context: Context) -> Release:
-    parts = {part: fine(size, size + 1) for part, (_, size) in line_parts(context).items()}
+    parts = {part: fine(*lines.shape(size)) for part, (_, size) in line_parts(context).items()}
     return leaves.LINES.of(parts)
 
 

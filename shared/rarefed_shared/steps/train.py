@@ -20,7 +20,7 @@ from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import TRAINING, Rows, SiteRows
 from rarefed_shared.steps.step import Cost, Draws, Masking, Step, Work, check_rows
 from rarefed_shared.sums import Part, Term, Vector
-from rarefed_shared.training import Settings
+from rarefed_shared.training import OF_REGRESSION, Settings
 from rarefed_shared.wire import fixed_point
 
 # No Adam step moves a weight by more than this many learning rates:
@@ -103,7 +103,7 @@ class Train(Step):
         jobs: list[dict[str, object]] = [
             {
                 "model": job.model,
-                "settings": job.settings.model_dump(exclude={"rounds"}),
+                "settings": job.settings.model_dump(exclude={"rounds", *OF_REGRESSION}),
                 "fold": job.fold,
                 "without": job.without,
             }

@@ -1,18 +1,18 @@
 """Candidates are scored on training rows that they did not see."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from rarefed_shared import recipes
-from rarefed_shared.arrays import Doubles, Floats, Indices, Tensors
+from rarefed_shared.arrays import Doubles, Tensors
 from rarefed_shared.documents import Document
 from rarefed_shared.learners.selection import SLOPES, remembered
-from rarefed_shared.model.network import Network
 from rarefed_shared.notices import Activity
-from rarefed_shared.steps import groups
+from rarefed_shared.steps import groups, members
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Shares
@@ -34,10 +34,6 @@ def candidate_model(
     return name if rounds == now else f"{name} at {rounds}"
 
 
-def _raw(network: Network, models: list[Floats], inputs: Floats, rows: list[Indices]) -> Doubles:
-    return np.hstack([network.raw(one, inputs, own) for one, own in zip(models, rows, strict=True)])
-
-
 def _rarest(context: Context, site: SiteRows, panel: int) -> tuple[int, float]:
     """The rarest stratum of the rows that this panel may know, and its share of them."""
     rows = site.rows(Rows("training", (panel,) if context.study.folds else ()))
@@ -52,6 +48,7 @@ class Contender(Document):
     settings: Settings
     rounds: int
     panels: tuple[int, ...]
+    factors: tuple[float, float] | None = None  # of it, and of the additive model
 
 
 class Validate(Step):
@@ -60,16 +57,15 @@ class Validate(Step):
     may_release = (leaves.LOSSES,)
 
     kind: Literal["validate"] = "validate"
-    round: int = Field(ge=1)
+    round: int = Field(ge=0, description="0 once the search is over.")
     contenders: tuple[Contender, ...] = Field(min_length=1)
 
     def _panels(self, context: Context) -> list[list[recipes.Check]]:
         return recipes.panels(context.study, context.findings.training_rows)
 
-    def _model(self, one: Contender, check: recipes.Check) -> str:
-        return candidate_model(one.candidate, check.held_out, one.rounds, self.round)
-
     def activity(self) -> tuple[Activity, str]:
+        if not self.round:
+            return "searching", "weighing the network against the additive model"
         return "searching", f"searching: round {self.round} of the candidates"
 
     def releases(self, context: Context) -> dict[str, Release]:
@@ -96,17 +92,40 @@ class Validate(Step):
             np.zeros(losses.shape[:2]),
             [_rarest(context, site, p) for p in range(len(panels))],
         )
+
+        @cache
+        def scores(member: tuple[Settings, int, int] | None, panel: int, shift: int) -> Doubles:
+            """Of a candidate after some rounds, or of the additive model. With a `shift`, each
+            check's rows are scored by its neighbour's model, which has seen them."""
+            scored = []
+            for check, rows in zip(
+                panels[panel][shift:] + panels[panel][:shift], held_out[panel], strict=True
+            ):
+                if member:
+                    name = candidate_model(member[1], check.held_out, member[2], self.round)
+                    scored.append(network_for(context, member[0]).raw(tensors[name], inputs, rows))
+                elif additive := context.findings.additive:
+                    weights = members.additive_weights(context, tensors, check.held_out)
+                    scored.append(additive.raw(weights, inputs, rows))
+            return np.hstack(scored)
+
+        def raw(one: Contender, panel: int, shift: int) -> Doubles:
+            own = scores((one.settings, one.candidate, one.rounds), panel, shift)
+            return (
+                one.factors[0] * own + one.factors[1] * scores(None, panel, shift)
+                if one.factors
+                else own
+            )
+
         for place, one in enumerate(self.contenders):
-            network = network_for(context, one.settings)
             for panel in (panel for panel in one.panels if len(outcomes[panel])):
-                models = [tensors[self._model(one, check)] for check in panels[panel]]
-                unseen = _raw(network, models, inputs, held_out[panel])
+                unseen = raw(one, panel, 0)
                 losses[place, panel] = context.outcome.refitted_losses(
                     outcomes[panel], unseen, SLOPES
                 )
                 rarest, share = shares[panel]
-                if models[1:] and share < 1:  # each has seen the rows of its neighbour's check
-                    seen = _raw(network, models[1:] + models[:1], inputs, held_out[panel])
+                if panels[panel][1:] and share < 1:
+                    seen = raw(one, panel, 1)
                     is_rare = context.outcome.strata(outcomes[panel]) == rarest
                     # Over the share, it is weighted by rows, and so shows no count of that stratum.
                     memory[place, panel] = remembered(unseen, seen, is_rare, rarest) / share

@@ -35,7 +35,7 @@ function actions(run, canOperate) {
         download("JSON", "", `result-${run.id}.json`)),
     canOperate &&
       h("div", { class: "actions" },
-        run.study.goal === "train" && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
+        run.rounds > 0 && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
         isActive(run) && form([], "Cancel run", () => command("cancel")),
         !isActive(run) && run.state !== "finished" && form([], "Resume", () => command("resume"))),
   ];
@@ -121,7 +121,7 @@ export async function comparePage(...ids) {
       row("Run", (run) => h("a", { href: `#run/${run.id}` }, run.id)),
       row("State", (run) => badge(run.state)),
       row("Recipe", (run) => (run.study.goal === "train" ? run.study.recipe : run.study.goal)),
-      row("Imbalance", (run) => run.settings?.imbalance ?? "–"),
+      row("Imbalance", (run) => (run.rounds && run.settings?.imbalance) || "–"),
       row("Hidden layers", (run) => (run.settings ? run.settings.hidden.join(", ") || "none" : "–")),
       row("Rounds", (run) => count(run.round)),
       row("Within-site AUROC", headline),
