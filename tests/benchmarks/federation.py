@@ -140,14 +140,18 @@ def regression(_):
     frame = frame[frame.COUNTRY.isin(frame.COUNTRY.value_counts().index[:4])]
     frame.to_csv(table := harness.scratch() / "countries.csv", index=False)
     keys = study.model_dump(include={"name", "target", "features"}) | {"recipe": "regression"}
-    with harness.simulated(Study(**keys), table, "COUNTRY") as (_, client, _):
+    firth = keys | {"training": {"firth": True}}  # the type of stroke separates a small group
+    keys["features"] = {name: one for name, one in keys["features"].items() if name != "STYPE"}
+    with harness.simulated(Study(**firth), table, "COUNTRY", "default") as (_, client, _):
         start = time.perf_counter()
         run = finish(client, keys)
         first = time.perf_counter() - start
         later = harness.median_seconds(lambda: finish(client, keys | {"seed": next(SEEDS)}), 7)
+        corrected = harness.median_seconds(lambda: finish(client, firth | {"seed": next(SEEDS)}), 3)
     size = f"{run.regression.rows:,} rows, {len(run.coefficients)} terms"
     report("A regression with its test figures", f"{later:.2f} s", size)
     report("  the first run after the services start", f"{first:.2f} s")
+    report("  with the type of stroke and Firth's correction", f"{corrected:.2f} s")
 
 
 def soak(_):

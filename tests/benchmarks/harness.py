@@ -15,7 +15,7 @@ import pandas as pd
 
 from rarefed.simulation import sites
 from rarefed.simulation.federation import local_federation
-from rarefed_node.site_file import ANY_TRAINING
+from rarefed_node.site_file import ANY_TRAINING, SiteFile
 from rarefed_shared.study import Study
 from tests.support import cohorts
 from tests.support.processes import Fleet
@@ -113,11 +113,16 @@ def paper_services(checkout=None):
 
 
 @contextlib.contextmanager
-def simulated(study, table, site_column):
+def simulated(study, table, site_column, policy="open"):
     """Many sites, several to a process, as `rarefed simulate` runs them."""
     with local_federation() as federation:
         files, left_out, _ = sites.from_table(
-            study, table, site_column, 5, sites.POLICIES["open"], federation.folder / "sites"
+            study,
+            SiteFile(source=table),
+            site_column,
+            5,
+            sites.POLICIES[policy],
+            federation.folder / "sites",
         )
         yield federation, federation.enrol(files, with_api=False), left_out
 
