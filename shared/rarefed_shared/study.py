@@ -237,7 +237,7 @@ class Study(Document):
                 "a regression takes no leave_one_site_out, since the difference of two exact fits "
                 "would show that site's patients. Use `goal: validate` at other sites"
             )
-        if not self.training.calibrate and (self.follow_up or self.training.site_intercepts):
+        if not self.training.calibrate and self.fits_only_scores:
             raise ValueError("this regression has no intercept of its own, so it must calibrate")
         terms = sum(max(len(one.values) - 1, 1) for one in self.features.values())
         if terms * (len(self.classes) - 1) > MAX_TERMS:
@@ -249,6 +249,11 @@ class Study(Document):
     @property
     def follow_up(self) -> TimeToEventTarget | None:
         return self.target if isinstance(self.target, TimeToEventTarget) else None
+
+    @property
+    def fits_only_scores(self) -> bool:
+        """A regression in which sites share no intercept gives no risk until it is calibrated."""
+        return self.recipe == "regression" and bool(self.follow_up or self.training.site_intercepts)
 
     @property
     def needs_every_feature(self) -> bool:

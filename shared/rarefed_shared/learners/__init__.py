@@ -2,7 +2,7 @@
 
 from typing import Protocol, assert_never
 
-from rarefed_shared import outcomes, recipes
+from rarefed_shared import recipes
 from rarefed_shared.learners.network import NetworkLearner
 from rarefed_shared.learners.regression import RegressionLearner
 from rarefed_shared.plan.stage import Sizes, Stage
@@ -27,7 +27,7 @@ def of(study: Study) -> Learner:
         case "default":
             return NetworkLearner(searches=True, averages=recipes.averages(study))
         case "regression":
-            return RegressionLearner(outcomes.of(study).has_intercept)
+            return RegressionLearner(is_cox=study.follow_up is not None)
         case "paper-balanced-mixup" | "paper-mixup" | "paper-no-mixup":
             return NetworkLearner(searches=False)
         case _:

@@ -44,10 +44,10 @@ _NOT_TESTED = Notice(
 
 @dataclass(frozen=True)
 class RegressionLearner:
-    has_intercept: bool  # without one it gives no risk, until a slope has been fitted to its score
+    is_cox: bool  # whose score is no log-odds, until a slope has been fitted to it
 
     def stages(self) -> tuple[Stage, ...]:
-        return (_Solving(),) if self.has_intercept else (_Solving(), Refitting())
+        return (_Solving(), Refitting()) if self.is_cox else (_Solving(),)
 
     def rounds(self, context: Context) -> int:
         return 0

@@ -68,10 +68,6 @@ class Classes:
     def _counts(self, y: Outcomes) -> Doubles:
         return np.bincount(self.strata(y), self.weights(y), self.outputs).astype(np.float64)
 
-    @property
-    def has_intercept(self) -> bool:
-        return True
-
     def regression(self, y: Outcomes, problem: Problem) -> Fits:
         return likelihood.fits(y, problem)
 

@@ -47,10 +47,6 @@ class Outcome(Protocol):
     def weights(self, y: Outcomes) -> Doubles | None:
         """How many patients each row stands for, if not one."""
 
-    @property
-    def has_intercept(self) -> bool:
-        """Whether its regression gives a risk, and not only a ratio between patients."""
-
     def regression(self, y: Outcomes, problem: Problem) -> Fits: ...
 
     def strata(self, y: Outcomes) -> Indices:

@@ -53,10 +53,6 @@ class TimeToEvent(Classes):
         summary = super().summarise(y, risks, calibration, fold)
         return replace(summary, follow_up=np.array([y["time"], y["event"]]))
 
-    @property
-    def has_intercept(self) -> bool:
-        return False
-
     def regression(self, y: Outcomes, problem: Problem) -> Fits:
         """Cox's, over all follow-up. A competing event ends it."""
         return cox.fits(y["time"], y["event"], problem)

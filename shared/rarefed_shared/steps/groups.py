@@ -191,7 +191,8 @@ def keys(context: Context) -> list[GroupKey]:
     listed = [model]
     if is_new or study.holds_out or model_for_fold(0) in context.findings.models:
         listed += [whole(RECALIBRATED, tested, True)] * (calibrates and as_shipped)
-        listed += [GroupKey(PLAIN, tested, model.labels)] * (calibrates and is_trained)
+        has_plain = calibrates and is_trained and not study.fits_only_scores
+        listed += [GroupKey(PLAIN, tested, model.labels)] * has_plain
         listed += [whole(LOCAL, tested, calibrates_alike)] * (
             study.evaluation.local_baseline and is_trained
         )

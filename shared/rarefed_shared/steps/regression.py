@@ -25,7 +25,7 @@ POINTS, COVARIANCE = "regression points", "covariance"  # tensors
 
 def has_intercept(context: Context) -> bool:
     """Whether the sites share one. Its gradient gives their events, so the census rules."""
-    return context.outcome.has_intercept and not context.study.training.site_intercepts
+    return not context.study.fits_only_scores
 
 
 def fitting_sites(context: Context) -> list[str] | None:
