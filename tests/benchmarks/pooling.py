@@ -66,11 +66,11 @@ def _linear(l1_ratio):
 
 
 def rivals(name, seed):
-    from catboost import CatBoostClassifier
-    from lightgbm import LGBMClassifier
-
     estimators = {"lasso": _linear(1)}
     if name != "wide":
+        from catboost import CatBoostClassifier
+        from lightgbm import LGBMClassifier
+
         slow = {
             "n_estimators": 250,
             "learning_rate": 0.02,

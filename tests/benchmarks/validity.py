@@ -19,7 +19,8 @@ def membership(_):
     """How well a threshold on the loss tells the deaths that a model was trained on."""
     os.environ["OMP_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool() as pool:
-        for recipe in get_args(Recipe):
+        # A regression refuses so many terms for so few events.
+        for recipe in (one for one in get_args(Recipe) if one != "regression"):
             for rows, intercept in ((200, -2.5), (200, -3.3), (40, -1.5)):
                 orders = [(seed, recipe, rows, intercept) for seed in range(1000, 1100)]
                 attack, area = np.array(pool.starmap(generated.membership, orders)).T

@@ -14,6 +14,7 @@ from rarefed_node.data.draft import draft
 from rarefed_node.site_file import SiteFile
 from rarefed_shared import documents
 from rarefed_shared.study import Study
+from tests.benchmarks import pooling
 from tests.support import real_data
 from tests.support.processes import rarefed
 
@@ -28,6 +29,10 @@ def test_the_stroke_trials_largest_countries(tmp_path):
     print(list(run["sites"]), run["within_site_auroc"])
     assert run["within_site_auroc"] >= 0.78
     assert 0.9 < run["pooled"]["model"]["metrics"]["observed_expected"] < 1.1
+
+
+def test_eight_useful_columns_in_a_thousand_are_found_as_by_a_pooled_lasso():
+    assert pooling.default("wide", 0)["default"][0] > pooling.rivals("wide", 0)["lasso"][0] - 0.01
 
 
 def test_three_class_thyroid(tmp_path):
