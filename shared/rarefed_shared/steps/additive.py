@@ -3,7 +3,6 @@
 Each site fits its own intercepts and takes them out of what it sends, so no count by class leaves.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -19,8 +18,8 @@ from rarefed_shared.steps.context import Attempt, Context, seed_of
 from rarefed_shared.steps.exact import Signs, Terms
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import EVERY_ROW, SAMPLE_ROWS, TRAINING, Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
+from rarefed_shared.sums import Part, Term
 
 POINTS = "additive points"  # the tensor of (models × equations × terms)
 RANKS = 16  # into which a number's values are divided, to place its knots
@@ -38,22 +37,12 @@ def held_outs(context: Context) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([(), *of_folds, *(one.held_out for p in panels for one in p)]))
 
 
-class _AdditiveStep(Step):
+class _AdditiveStep(UncheckedStep):
     def activity(self) -> tuple[Activity, str]:
         return "searching", "fitting the additive model"
 
     def masking(self) -> Masking:
         return Masking((), None, "plain")
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Any values will do."""
 
 
 class Prepare(_AdditiveStep):

@@ -13,8 +13,8 @@ from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import OwnMinCell, PoolCounts, PoolHistory, Shares, Standings
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Part, Term, Total, Vector
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
+from rarefed_shared.sums import Part, Term, Total
 
 PRIME = 2**31 - 1
 _LARGEST_POOLED_CELL = 100  # a probe grows with min_cell. Beyond this, hiding sites stay out
@@ -26,22 +26,12 @@ def standings_of(context: Context, row: Fixed, sites: tuple[str, ...]) -> dict[s
     return {site: by_site[site] for site in sites}
 
 
-class _CensusStep(Step):
+class _CensusStep(UncheckedStep):
     def activity(self) -> tuple[Activity, str]:
         return "profiling", "counting the sites that have few patients"
 
     def cost(self, context: Context, rows: int) -> Cost:
         return Cost(0, 0)
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Any values will do."""
 
 
 class Count(_CensusStep):

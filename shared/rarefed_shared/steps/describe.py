@@ -1,6 +1,5 @@
 """The steps of `goal: describe`: each feature by class, and then its quartiles."""
 
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnsByClass, Shares, Sides
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
+from rarefed_shared.sums import Part, Term
 from rarefed_shared.wire.fixed_point import LIMBS
 
 
@@ -24,7 +23,7 @@ def _tables(context: Context) -> dict[str, str]:
     return {name: table.name for name, table in groups.described_tables(context).items()}
 
 
-class _DescribingStep(Step):
+class _DescribingStep(UncheckedStep):
     def activity(self) -> tuple[Activity, str]:
         return "describing", "describing the cohort"
 
@@ -33,16 +32,6 @@ class _DescribingStep(Step):
 
     def masking(self) -> Masking:
         return Masking((), None, "pooled")
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Any values will do."""
 
 
 class Describe(_DescribingStep):

@@ -1,6 +1,5 @@
 """One Newton step toward the slope that makes log-odds of a model's score."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from rarefed_shared.arrays import Tensors
@@ -14,11 +13,11 @@ from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Shares
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Term, Vector, fine
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
+from rarefed_shared.sums import Term, fine
 
 
-class Refit(Step):
+class Refit(UncheckedStep):
     may_release = (leaves.LINES,)
 
     kind: Literal["refit"] = "refit"
@@ -45,13 +44,3 @@ class Refit(Step):
             is_event = outcome.strata(y) == 1
             terms[model] = Term(lines.terms(raw[1] - raw[0], is_event, point, outcome.weights(y)))
         return Work({"line": Shares({groups.training_table(context).name: terms})})
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Any values will do."""

@@ -1,6 +1,5 @@
 """The steps of an exact regression: whether its terms are safe to fit, and then its derivatives."""
 
-from collections.abc import Mapping
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -17,8 +16,8 @@ from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Shares, Signs, Terms
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import TRAINING, Rows, SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Part, Term, Vector
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
+from rarefed_shared.sums import Part, Term
 
 POINTS, COVARIANCE = "regression points", "covariance"  # tensors
 
@@ -53,22 +52,12 @@ def watches(context: Context) -> dict[str, Watch]:
     }
 
 
-class _RegressionStep(Step):
+class _RegressionStep(UncheckedStep):
     def activity(self) -> tuple[Activity, str]:
         return "training", "fitting the regression"
 
     def masking(self) -> Masking:
         return Masking((), None, "pooled")
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Any values will do."""
 
 
 class Vet(_RegressionStep):

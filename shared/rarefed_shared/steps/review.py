@@ -1,6 +1,5 @@
 """Each site checks its columns against what is usual in the federation."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from rarefed_shared.arrays import Tensors
@@ -10,11 +9,10 @@ from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import ColumnWarnings
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Vector
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
 
 
-class Review(Step):
+class Review(UncheckedStep):
     may_release = (leaves.WARNINGS,)
 
     kind: Literal["review"] = "review"
@@ -33,13 +31,3 @@ class Review(Step):
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         return Work({"warnings": ColumnWarnings(context.findings.magnitudes)})
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """It has no sum."""

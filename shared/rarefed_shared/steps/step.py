@@ -82,6 +82,20 @@ class Step(Document, ABC):
         return {name: part for one in releases for name, part in one.summed.items()}
 
 
+class UncheckedStep(Step):
+    """Its sum may hold any values."""
+
+    def check(
+        self,
+        context: Context,
+        tensors: Tensors,
+        terms: Vector,
+        largest: Mapping[str, int],
+        rows: int,
+    ) -> None:
+        pass
+
+
 def check_rows(terms: Vector, part: str, rows: int) -> None:
     if terms.counts(part).max() > rows:
         raise InputError("an update claims more rows than were profiled")
