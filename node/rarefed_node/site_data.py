@@ -46,7 +46,7 @@ class SiteData:
 
     @cached_property
     def y(self) -> Outcomes:
-        return self.outcome.of_rows(self._strata, self.columns)
+        return self.outcome.of_rows(self._strata, self.columns, self.cohort.earlier_horizon)
 
     @cached_property
     def by_class(self) -> list[Indices]:

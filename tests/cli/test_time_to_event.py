@@ -94,7 +94,7 @@ def test_intervals_under_censoring_cover_the_truth():
         risks = expit(random.normal(-1, 1, rows))
         event, lost = random.exponential(-1005 / np.log1p(-risks)), random.exponential(1500, rows)
         columns = {"days": np.minimum(event, lost), "status": (event < lost) * 1.0}
-        y = outcome.of_rows(((event < lost) & (event <= 1005)) * 1, columns)
+        y = outcome.of_rows(((event < lost) & (event <= 1005)) * 1, columns, None)
         return outcome.summarise(y, np.array([1 - risks, risks]), plain).figures()
 
     truth, names = (
@@ -125,16 +125,23 @@ def test_times_and_statuses_in_other_terms_are_refused(tmp_path, change, said):
     assert run.error_code == "data" and run.error.startswith("west") and said in run.error
 
 
-def test_moving_the_horizon_does_not_find_an_events_time(tmp_path):
-    tables = {name: cohorts.timed(rows) for name, rows in cohorts.frames().items()}
-    north = tables["north"]
-    north.loc[0, ["days", "status"]] = 1007, 1
-    world = studies.world(tmp_path, tables)
-    runs = [
-        finish(world, cohorts.study(goal="describe", target=cohorts.TIMED | {"horizon": h}))
-        for h in (1005, 1008)
-    ]
-    assert runs[0].description.class_counts == runs[1].description.class_counts
+@pytest.mark.parametrize("horizons", [(1005, 1008), (1008, 1005)])
+@pytest.mark.parametrize("status", [0, 1])
+def test_moving_the_horizon_past_a_patient_changes_no_figure(tmp_path, horizons, status):
+    tables = {name: cohorts.timed(rows.dropna()) for name, rows in cohorts.frames().items()}
+    tables["north"].loc[tables["north"].index[0], ["days", "status"]] = 1007, status
+
+    def figures(policy):
+        world = studies.world(tmp_path / str(policy["min_cell"]), tables, policy)
+        for horizon in horizons:
+            target = cohorts.TIMED | {"horizon": horizon}
+            run = finish(world, cohorts.study(recipe="regression", target=target, **ALONE))
+            yield [run.sites["north"].metrics.brier, *(one.estimate for one in run.coefficients)]
+
+    first, second = figures(studies.DEFAULT_POLICY | {"min_cell": 5})
+    assert first == second
+    first, second = figures(studies.OPEN_POLICY)
+    assert first != second
 
 
 @pytest.mark.parametrize("keys", [{"recipe": "regression"}, {"goal": "describe"}])

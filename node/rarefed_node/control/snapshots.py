@@ -14,6 +14,7 @@ import structlog
 from rarefed_node.control import (
     earlier_counts,
     earlier_formulas,
+    earlier_horizons,
     earlier_pools,
     history,
     ledger,
@@ -83,6 +84,9 @@ class Snapshots:
             cohort, changes = overlap.guarded(cohort, file, study, earlier)
             if near := earlier_formulas.nearness(cohort, study, earlier):
                 cohort = replace(cohort, near=near)
+            if kept := earlier_horizons.to_keep(cohort, file, study, earlier):
+                cohort = replace(cohort, earlier_horizon=kept[0])
+                changes = changes._replace(outcomes_as_before=changes.outcomes_as_before + kept[1])
         if cohort.excluded and (
             changes.rows_left_out or not earlier_counts.may_be_exact(file, study, cohort, counts)
         ):
@@ -149,6 +153,7 @@ class Snapshots:
             is_new = not self._path(snapshot).exists()
             saving = disk.submit(site.cohort.save, self._path(snapshot)) if is_new else None
             sketches = list(history.sketches(file, site.study, site.cohort))
+            sketches += earlier_horizons.sketches(file, site.study, site.cohort)
             if saving:
                 saving.result()
         with self._store.transaction() as db:

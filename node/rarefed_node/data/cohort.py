@@ -112,6 +112,7 @@ class Cohort:
     fewest_excluded: int = 0  # patients, by any exclusion that has some
     has_exact_flow: bool = True  # see `earlier_counts`
     near: Mapping[str, Sequence[int]] = field(default_factory=dict)  # see `earlier_formulas`
+    earlier_horizon: float | None = None  # see `earlier_horizons`
 
     @classmethod
     def read(cls, site: SiteFile, study: Study) -> tuple[Self, Reading]:
@@ -220,10 +221,8 @@ class Cohort:
     @property
     def _later_notes(self) -> dict[str, Any]:
         """Those of format 2, where they say anything."""
-        notes = {
-            name: getattr(self, name) for name in ("others", "excluded", "fewest_excluded", "near")
-        }
-        notes = {name: note for name, note in notes.items() if note}
+        names = ("others", "excluded", "fewest_excluded", "near", "earlier_horizon")
+        notes = {name: note for name in names if (note := getattr(self, name))}
         return notes if self.has_exact_flow else notes | {"has_exact_flow": False}
 
     def _digest(self, hashes: Hashes, notes: str) -> str:

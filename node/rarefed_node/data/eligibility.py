@@ -7,20 +7,24 @@ import numpy as np
 
 from rarefed_node.data import outliers
 from rarefed_node.data.problems import Fault
-from rarefed_shared.arrays import Indices, Mask
+from rarefed_shared.arrays import Doubles, Indices, Mask
+from rarefed_shared.columns import TimeToEventTarget
 from rarefed_shared.formulas import evaluation
 from rarefed_shared.model.inputs import Columns, Values
 from rarefed_shared.outcomes import time_to_event
 from rarefed_shared.study import VALIDATED, Study
 
 
+def times(study: Study, target: TimeToEventTarget, columns: Columns) -> Doubles:
+    columns = evaluation.with_derived(study.formulas.sheet, [target.time], columns)
+    return columns[target.time].astype(np.float32).astype(float)
+
+
 def classes(study: Study, columns: Columns, records: int) -> Values:
     """Each record's, or NaN if its outcome is not known."""
     if target := study.follow_up:
-        times = evaluation.with_derived(study.formulas.sheet, [target.time], columns)[target.time]
-        return time_to_event.classes(
-            target, times.astype(float), columns[target.column].astype(float)
-        )
+        statuses = columns[target.column].astype(float)
+        return time_to_event.classes(target, times(study, target, columns), statuses)
     return columns[study.target.column] if study.target else np.zeros(records)
 
 

@@ -1,6 +1,7 @@
 """What is odd about a source whose every cell could be read. Faults stop a run; warnings stay at
 the site, since they point at single patients."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,10 +11,10 @@ from rarefed_node.data.problems import Fault
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.columns import CENSORED, Feature, Status, Target, TimeToEventTarget, value_key
-from rarefed_shared.formulas import evaluation
 from rarefed_shared.study import Study
 
-_NEAR_HORIZON = 0.8
+_NEAR_HORIZON = 0.9
+_STEP = 1.25  # between the times that are asked about, so that no horizon finds the longest
 
 
 def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
@@ -50,15 +51,14 @@ def faults(reading: Reading, site: SiteFile, study: Study) -> Iterator[Fault]:
 def _of_times(
     reading: Reading, site: SiteFile, study: Study, target: TimeToEventTarget
 ) -> Iterator[Fault]:
-    times = evaluation.with_derived(study.formulas.sheet, [target.time], reading.columns)[
-        target.time
-    ]
+    times = eligibility.times(study, target, reading.columns)
     local, is_censored = site.local_name(target.time), reading.columns[target.column] == CENSORED
     if len(rows := reading.rows_of(times < 0)):
         yield Fault(
             "some times are negative", "Correct them.", local, reading.table.rows[rows].tolist()
         )
-    if is_censored.any() and not (times >= _NEAR_HORIZON * target.horizon).any():
+    needed = _STEP ** math.floor(math.log(_NEAR_HORIZON * target.horizon, _STEP))
+    if is_censored.any() and not (times >= needed).any():
         what = f"no patient is followed nearly to the horizon of {target.horizon:g}"
         yield Fault(
             what,

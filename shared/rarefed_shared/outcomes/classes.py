@@ -52,7 +52,7 @@ class Classes:
     def reported_risks(self) -> range:
         return scored_classes(self.outputs)
 
-    def of_rows(self, classes: Indices, columns: Columns) -> Outcomes:
+    def of_rows(self, classes: Indices, columns: Columns, horizon: float | None) -> Outcomes:
         return classes
 
     def strata(self, y: Outcomes) -> Indices:

@@ -41,8 +41,9 @@ class Outcome(Protocol):
     def reported_risks(self) -> range:
         """The outputs whose risks are shown, and get a threshold."""
 
-    def of_rows(self, classes: Indices, columns: Columns) -> Outcomes:
-        """`y` for all of a site's rows, from their strata and columns."""
+    def of_rows(self, classes: Indices, columns: Columns, horizon: float | None) -> Outcomes:
+        """`y` for all of a site's rows, from their strata and columns. With a `horizon`, censoring
+        counts up to that and not to the study's."""
 
     def weights(self, y: Outcomes) -> Doubles | None:
         """How many patients each row stands for, if not one."""

@@ -30,15 +30,13 @@ def classes(target: TimeToEventTarget, times: Doubles, statuses: Doubles) -> Dou
 class TimeToEvent(Classes):
     target: TimeToEventTarget
 
-    def of_rows(self, classes: Indices, columns: Columns) -> Outcomes:
-        """A node may have kept a patient in an earlier class. The event then follows the class."""
-        horizon = float(np.float32(self.target.horizon))
-        times, statuses = columns[self.target.time].astype(float), columns[self.target.column]
-        times = np.where(classes, np.minimum(times, horizon), times)
-        y = np.empty(len(classes), _ROW)
-        y["class"], y["event"] = classes, (classes == 1) | ((statuses == EVENT) & (times > horizon))
-        y["time"] = times
-        y["weight"] = censoring.weights(times, (statuses == CENSORED) & (classes == 0), horizon)
+    def of_rows(self, classes: Indices, columns: Columns, horizon: float | None) -> Outcomes:
+        """A node may have kept a patient in an earlier class, against their time and status."""
+        y, statuses = np.empty(len(classes), _ROW), columns[self.target.column]
+        y["class"], y["event"] = classes, statuses == EVENT
+        y["time"] = columns[self.target.time].astype(np.float32)
+        end = float(np.float32(horizon or self.target.horizon))
+        y["weight"] = censoring.weights(y["time"], (statuses == CENSORED) & (classes == 0), end)
         return y
 
     def strata(self, y: Outcomes) -> Indices:
