@@ -55,7 +55,7 @@ class SiteData:
     @cached_property
     def singling(self) -> Singling:
         return Singling(
-            self.cohort.columns, self._strata, self.by_class, self.patients, self.cohort.near
+            self.cohort.columns, self._strata, self.by_class, self.all_patients, self.cohort.near
         )
 
     def checked(self, watch: Watch) -> Indices:
@@ -98,6 +98,14 @@ class SiteData:
         return self._pools[which]
 
     def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
+        counts = self.all_patients(rows, cells, size)
+        if (weights := self.outcome.weights(self.y)) is None:
+            return counts
+        known = self.all_patients(rows[weights[rows] > 0], cells[weights[rows] > 0], size)
+        return np.where(known > 0, np.minimum(known, counts), counts)
+
+    def all_patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
+        """Also those who were censored."""
         counts = np.bincount(cells, minlength=size)
         if self.cohort.patients is None:
             return counts
@@ -111,7 +119,7 @@ class SiteData:
         if self.cohort.patients is None:
             return int(np.count_nonzero(among))
         rows = np.flatnonzero(among) if rows is None else rows[among]
-        return int(self.patients(rows, np.zeros(len(rows), np.intp), 1)[0])
+        return int(self.all_patients(rows, np.zeros(len(rows), np.intp), 1)[0])
 
     @cached_property
     def _patient_numbers(self) -> Indices:

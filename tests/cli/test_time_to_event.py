@@ -144,6 +144,19 @@ def test_moving_the_horizon_past_a_patient_changes_no_figure(tmp_path, horizons,
     assert first != second
 
 
+@pytest.mark.parametrize(("followed", "is_shown"), [(3, False), (5, True)])
+def test_censored_patients_do_not_hide_the_few_who_reach_the_horizon(tmp_path, followed, is_shown):
+    tables = {name: cohorts.timed(rows) for name, rows in cohorts.frames().items()}
+    place = np.arange(len(tables["west"]))
+    tables["west"] = tables["west"].assign(
+        days=np.where(place < followed, 2000, 500), status=(place % 9 == 8) * 1
+    )
+    study = cohorts.study(target=cohorts.TIMED, training=studies.QUICK)
+    run = finish(studies.world(tmp_path, tables), study)
+    assert (run.sites["west"].metrics.auroc is not None) == is_shown
+    assert ("west" in run.within_site_sites) == is_shown
+
+
 @pytest.mark.parametrize("keys", [{"recipe": "regression"}, {"goal": "describe"}])
 def test_results_depend_on_the_order_of_times_and_not_on_any_time(tmp_path, keys):
     tables, runs = {name: cohorts.timed(rows) for name, rows in cohorts.frames().items()}, []

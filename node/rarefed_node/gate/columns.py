@@ -72,7 +72,7 @@ def _column(site: SiteData, name: str, rows: Indices, values: Values, min_cell: 
     patients = (
         counts
         if site.cohort.patients is None
-        else site.patients(rows, cells.astype(np.intp), levels + 1)
+        else site.all_patients(rows, cells.astype(np.intp), levels + 1)
     )
     fewest, unit, enough = patients.copy(), 0, patients[:levels] >= max(min_cell, 1)
     if disclosure.small(patients, min_cell) or (few is not None):

@@ -65,7 +65,8 @@ class SiteRows(Protocol):
 
     def patients(self, rows: Indices, cells: Indices, size: int) -> Indices:
         """(size,): the patients in each cell, given the cell of each of these rows. A cell in
-        which one patient has most of the rows counts as that patient alone."""
+        which one patient has most of the rows counts as that patient alone. Censored
+        patients have no weight in a figure, so they count only in a cell that has no others."""
 
     def count_patients(self, among: Mask, rows: Indices | None = None) -> int:
         """`among` picks from these `rows`, or from all."""
