@@ -89,7 +89,7 @@ function ownFigures({ study, round, performance }) {
     group.by_construction ? h("small", null, "by construction") : figure(group.metrics, "observed_expected"),
   ];
   return [
-    h("h2", null, `${study}, after ${round} rounds`),
+    h("h2", null, round ? `${study}, after ${round} rounds` : study),
     table(["", "Test rows", ...Object.values(FIGURES), "#Observed / expected"], groups.filter(([, group]) => group).map(row)),
   ];
 }
