@@ -78,6 +78,16 @@ def test_adding_rounds_trains_the_folds_models_too(tmp_path):
     assert world.advance().pooled.model == whole.pooled.model
 
 
+def test_a_site_that_left_after_the_additive_fit_is_not_new_to_the_model(tmp_path):
+    world = world_of(tmp_path, cohorts.frames(dict.fromkeys("abc", 200)))
+    world.begin(cohorts.study(evaluation={"local_baseline": False}))
+    world.advance(lambda _: world.run.training.findings.additive)
+    world.command(commands.drop(world.run, "c"))
+    assert world.advance().status == "finished" and "c" not in world.run.rounds_trained
+    with pytest.raises(ConflictError, match="helped to fit"):
+        commands.score(world.run, world.checkpoint, "c")
+
+
 def test_a_run_says_who_trained_for_how_many_rounds(tmp_path):
     world = world_of(tmp_path, cohorts.frames(dict.fromkeys("abcde", 200)))
     world.begin(cohorts.quick({"rounds": 6}, federation={"min_sites": 3}))

@@ -170,13 +170,13 @@ def score(run: RunRecord, checkpoint: Tensors, site: str) -> Change:
     change = _begin(run, "score")
     if site in run.training.roster:
         raise ConflictError(f"{site} trained this model; its results are in the run.")
-    if run.regression and site in run.regression.sites:
-        raise ConflictError(f"{site} helped to fit this model, so its patients are not new to it.")
     if trained := run.rounds_trained.get(site):
         raise ConflictError(
             f"{site} trained this model for {trained} of its {run.round} rounds, so its patients "
             "are not new to it."
         )
+    if site in run.fitted_at:
+        raise ConflictError(f"{site} helped to fit this model, so its patients are not new to it.")
     change.run.scoring = run.training.scoring_at(site, checkpoint)
     change.tell("state", f"scoring at {site}")
     return change

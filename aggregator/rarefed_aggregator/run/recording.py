@@ -75,6 +75,7 @@ def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports:
     if figures.baseline is not None:
         run.baseline, run.flow = figures.baseline, figures.flow
     run.regression = figures.regression or run.regression
+    run.fitted_at = figures.fitted_at or run.fitted_at
     if figures.importance is not None:
         run.pooled, run.importance, run.trace = figures.pooled, figures.importance, figures.trace
     if (loss := figures.round_loss) is not None:

@@ -98,6 +98,7 @@ class RunRecord(BaseModel):
     flow: CohortFlow | None = None
     last_round: views.Round | None = None
     rounds_trained: dict[str, int] = {}
+    fitted_at: tuple[str, ...] = ()
     versions: tuple[views.ResultVersion, ...] = ()
     model_sha256: str | None = None
     results: dict[str, Report] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from rarefed_shared.arrays import Fixed, Floats, Mask, Tensors
 from rarefed_shared.learners import evidence
 from rarefed_shared.model.additive import Additive
-from rarefed_shared.plan.stage import Move
+from rarefed_shared.plan.stage import Figures, Move
 from rarefed_shared.steps.additive import GRID, POINTS, RANKS, Descend, Prepare
 from rarefed_shared.steps.context import ADDITIVE, Context
 from rarefed_shared.steps.step import Step
@@ -149,7 +149,9 @@ def _descended(context: Context, step: Descend, tensors: Tensors, total: Total) 
         points[model] += evidence.shortened(move.reshape(equations, -1), state[_PRODUCTS]) * is_used
     if step.iteration == _STEPS:
         weights = _weights(points, state[_MEANS])
-        return Move(None, {"additive": step.additive}, {ADDITIVE: weights})
+        return Move(
+            None, {"additive": step.additive}, {ADDITIVE: weights}, Figures(fitted_at=total.sites)
+        )
     taken = (points - state[POINTS]).reshape(flat.shape)
     state[_STEPS_TAKEN] = np.concatenate([state[_STEPS_TAKEN], taken], axis=1)
     state |= {POINTS: points, _VARIANCES: variances, _GRADIENTS: flat}

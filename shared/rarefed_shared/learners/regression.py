@@ -197,6 +197,5 @@ def _finished(context: Context, points: Doubles, covariance: Doubles, total: Tot
         log_likelihood=-float(total.reals("losses")[0]),
         coefficients=list(terms.coefficients(context, points[0], covariance)),
     )
-    return Move(
-        None, {"models": models}, weights, Figures(regression=regression, warnings=tuple(warnings))
-    )
+    figures = Figures(fitted_at=tuple(sites), regression=regression, warnings=tuple(warnings))
+    return Move(None, {"models": models}, weights, figures)

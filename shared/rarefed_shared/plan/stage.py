@@ -54,6 +54,7 @@ class Figures:
     baseline: tuple[ColumnSummary, ...] | None = None
     flow: CohortFlow | None = None
     round_loss: float | None = None
+    fitted_at: tuple[str, ...] = ()  # the sites whose rows are in weights that no round made
     regression: Regression | None = None
     pooled: Performance | None = None
     trace: Trace | None = None
