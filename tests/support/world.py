@@ -12,7 +12,9 @@ from rarefed_node.link.identity import Identity
 from rarefed_node.responder import Responder
 from rarefed_node.state import NodeState
 from rarefed_node.training.trainer import Trainer
+from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.wire import keys
+from rarefed_shared.wire.frames import to_frames
 from tests.support import cohorts
 
 
@@ -84,9 +86,9 @@ class World:
         return self.arrays.checkpoint
 
     def ask(self, name, task=None):
-        return self.responders[name].respond(
-            self.identities[name], *(task or self.machine.task(name))
-        )
+        task, tensors = task or self.machine.task(name)
+        assert list(to_frames(pb.AggregatorFrame(), tensors))  # the wire can carry them
+        return self.responders[name].respond(self.identities[name], task, tensors)
 
     def deliver(self, name, reply):
         self.received.append((name, reply))

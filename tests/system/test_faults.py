@@ -58,6 +58,24 @@ def test_50_random_kills(fleet, database_url):
         assert_unharmed(client, run_id)
 
 
+@pytest.mark.parametrize("recipe", ["default", "regression"])
+def test_a_node_whose_linear_algebra_rounds_otherwise_follows_and_is_killed(fleet, recipe):
+    client = fleet.aggregator()
+    fleet.environment["OPENBLAS_CORETYPE"] = "Nehalem"
+    fleet.nodes(client, cohorts.frames())
+    run = client.start(
+        cohorts.study(recipe=recipe, training={"firth": True} if recipe == "regression" else {})
+    )
+    while (now := client.run(run.id)).state in ("waiting", "running") and "fitting the" not in (
+        now.activity or ""
+    ):
+        pass
+    fleet.kill("north")
+    fleet.start("north")
+    until(lambda: client.run(run.id).state in ("finished", "failed"), 60)
+    assert client.run(run.id).within_site_auroc > 0.6
+
+
 def test_a_silent_partition_is_noticed_and_work_is_delivered_afterwards(fleet):
     with Relay(fleet.grpc_port) as relay:
         client = fleet.aggregator(

@@ -33,6 +33,8 @@ class _DTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DType.ValueType
     """Model weights, sent down to a site that lacks them."""
     D_TYPE_INT64: _DType.ValueType  # 2
     """Fixed-point terms, sent up to the aggregator, and their sum, sent down."""
+    D_TYPE_FLOAT64: _DType.ValueType  # 3
+    """The state of a fit by Newton's method, sent down likewise."""
 
 class DType(_DType, metaclass=_DTypeEnumTypeWrapper): ...
 
@@ -41,6 +43,8 @@ D_TYPE_FLOAT32: DType.ValueType  # 1
 """Model weights, sent down to a site that lacks them."""
 D_TYPE_INT64: DType.ValueType  # 2
 """Fixed-point terms, sent up to the aggregator, and their sum, sent down."""
+D_TYPE_FLOAT64: DType.ValueType  # 3
+"""The state of a fit by Newton's method, sent down likewise."""
 Global___DType: _TypeAlias = DType  # noqa: Y015
 
 class _Remedy:

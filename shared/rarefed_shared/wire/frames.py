@@ -19,8 +19,9 @@ Frame = TypeVar("Frame", pb.NodeFrame, pb.AggregatorFrame)
 _DTYPES: dict[int, np.dtype[Any]] = {
     pb.D_TYPE_FLOAT32: np.dtype("<f4"),
     pb.D_TYPE_INT64: np.dtype("<i8"),
+    pb.D_TYPE_FLOAT64: np.dtype("<f8"),
 }
-_CODES = {_DTYPES[code]: code for code in (pb.D_TYPE_FLOAT32, pb.D_TYPE_INT64)}
+_CODES = {_DTYPES[code]: code for code in (pb.D_TYPE_FLOAT32, pb.D_TYPE_INT64, pb.D_TYPE_FLOAT64)}
 
 
 def to_frames(head: Frame, tensors: Tensors) -> Iterator[Frame]:
