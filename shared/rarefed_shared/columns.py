@@ -116,7 +116,7 @@ class TimeToEventTarget(Document):
 def _type_of(target: object) -> str | None:
     given = target.get("type") if isinstance(target, dict) else getattr(target, "type", None)
     return {None: "[classes]", "classes": "[classes]", "time-to-event": "[times]"}.get(
-        given and str(given)
+        None if given is None else str(given)
     )
 
 

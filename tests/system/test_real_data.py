@@ -32,7 +32,8 @@ def test_the_stroke_trials_largest_countries(tmp_path):
 
 
 def test_eight_useful_columns_in_a_thousand_are_found_as_by_a_pooled_lasso():
-    assert pooling.default("wide", 0)["default"][0] > pooling.rivals("wide", 0)["lasso"][0] - 0.01
+    splits = [pooling.default("wide", seed) | pooling.rivals("wide", seed) for seed in (0, 1)]
+    assert np.mean([one["default"][0] - one["lasso"][0] for one in splits]) > -0.01
 
 
 def test_three_class_thyroid(tmp_path):

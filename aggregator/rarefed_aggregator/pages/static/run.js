@@ -35,7 +35,7 @@ function actions(run, canOperate) {
         download("JSON", "", `result-${run.id}.json`)),
     canOperate &&
       h("div", { class: "actions" },
-        run.rounds > 0 && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
+        run.study.goal === "train" && run.study.recipe !== "regression" && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
         isActive(run) && form([], "Cancel run", () => command("cancel")),
         !isActive(run) && run.state !== "finished" && form([], "Resume", () => command("resume"))),
   ];
