@@ -73,7 +73,7 @@ def test_a_run_from_sign_in_to_report_on_a_narrow_screen(stack):
         for box in dashboard.get_by_role("checkbox").all():
             box.press("Space")
         press(dashboard, "Compare the ticked runs")
-        expect(dashboard.get_by_text("These runs differ in seed")).to_be_visible()
+        expect(dashboard.get_by_role("row").filter(has_text="State")).to_contain_text("cancelled")
         hospital.get_by_role("link", name="Ledger").press("Enter")
         expect(hospital.get_by_role("cell", name="operator rejected")).to_be_visible()
 
