@@ -12,6 +12,6 @@ features:
   restecg: {type: category, values: [normal, st-t abnormality, lv hypertrophy]}
   thalch: {type: number, unit: beats/min, range: [40, 250]}
   exang: {type: boolean}
-  oldpeak: {type: number, unit: mm}
+  oldpeak: {type: number, unit: mm, range: [-5, 10]}
   slope: {type: category, values: [upsloping, flat, downsloping]}
 evaluation: {subgroups: [sex]}

@@ -74,6 +74,7 @@ def _add_control(
             certificate_expires_at=identity and expiry(identity),
             work=task_queue.work(),
             alarms=await asyncio.to_thread(read_alarms),
+            budget=await asyncio.to_thread(state.budget.standing),
         )
 
     @router.post("/v1/pause", tags=["node"])

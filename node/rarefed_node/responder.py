@@ -101,6 +101,7 @@ class Responder:
         try:
             with self._state.store.transaction() as db:
                 run_key.forget(db, run_ids)
+                self._state.budget.keep_only(run_ids)
         except UnavailableError as error:
             log.warning("could not erase masking keys yet", cause=str(error))
 
@@ -118,7 +119,7 @@ class Responder:
             except NotNowError as error:
                 log.warning("task held", cause=str(error))
                 return self._hold(task, error.hold, retry=True)
-            except DataError as error:
+            except (DataError, limits.RowsRefusedError) as error:
                 return self._tell_of(task, error)
             except RedoError as error:
                 return self._ask_again(task, error)
@@ -151,6 +152,7 @@ class Responder:
         given_models.check_cards(brief.plan)
         policy = self._state.site_file().policy
         limits.refuse(limits.against_brief(policy, brief))
+        self._state.budget.require_room(brief)
         if task.masking.phase not in _phases_of(brief):
             raise TamperingError("the step is not masked as the study says.")
         if policy.approval == "manual":
@@ -158,6 +160,7 @@ class Responder:
         if hold := self._state.approvals.hold(brief, policy.approval == "auto"):
             return hold
         self._worker.open(identity.site, brief)  # a fault in the data is told at once
+        self._state.budget.reserve(brief)
         return None
 
     def _exchange_keys(self, identity: Identity, task: pb.Task, brief: Brief) -> Reply:
@@ -195,7 +198,7 @@ class Responder:
 
         # Nobody checks a scoring site's empty sum, so its tag needs no secret.
         tagger = key.tagger(state.digest, brief.attempt) if key else Tagger(b"")
-        values, stamp = tagger.tagged(site, pledge, terms.values)
+        values, stamp = tagger.tagged(site, pledge, terms.values, self._state.budget.secret(brief))
         answer = pb.Answer(ticket=task.ticket, report=report.model_dump_json(), stamp=stamp)
         if model and key:
             answer.endorsement = sign(identity, endorsed(brief, state))
@@ -214,13 +217,17 @@ class Responder:
                 ledger.keep_terms(db, terms.parts)
             return reply
 
-    def _tell_of(self, task: pb.Task, error: DataError) -> Reply:
-        """To the coordinator, a fault in a few cells looks like any wait for the operator."""
-        min_cell = self._state.min_cell
-        if told := [fault for fault in error.faults if not fault.is_about_few(min_cell)]:
-            return self._refuse(task, DataError(error.source, *told))
+    def _tell_of(self, task: pb.Task, error: DataError | limits.RowsRefusedError) -> Reply:
+        """To the coordinator, a fault in a few cells looks like any wait for the operator. Under
+        privacy, so does all that depends on the rows."""
+        if not parse(task.brief).plan.study.privacy:
+            if not isinstance(error, DataError):
+                return self._refuse(task, error)
+            if told := [one for one in error.faults if not one.is_about_few(self._state.min_cell)]:
+                return self._refuse(task, DataError(error.source, *told))
         log.warning("task held", cause=str(error))
-        return replace(self._hold(task, AWAITING, retry=True), cause=f"mend the data: {error}")
+        cause = f"{'mend the data' if isinstance(error, DataError) else 'reject it'}: {error}"
+        return replace(self._hold(task, AWAITING, retry=True), cause=cause)
 
     def _hold(self, task: pb.Task, hold: Hold, retry: bool = False) -> Reply:
         figures = json.dumps({"reason": hold.message, "code": hold.code})

@@ -1,6 +1,6 @@
 """A site's rows in one run, split and ready for a step's work."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -125,6 +125,16 @@ class SiteData:
     def _patient_numbers(self) -> Indices:
         assert self.cohort.patients is not None
         return np.unique(self.cohort.patients, return_inverse=True)[1]
+
+    @cached_property
+    def patient_shares(self) -> Doubles:
+        if self.cohort.patients is None:
+            return np.ones(len(self._strata))
+        return 1 / np.bincount(self._patient_numbers)[self._patient_numbers]
+
+    @property
+    def excluded_patients(self) -> Sequence[int]:
+        return self.cohort.excluded_patients or [0] * len(self.study.exclusions)
 
     @cached_property
     def salt(self) -> str:

@@ -57,6 +57,8 @@ class Policy(Document):
     min_cell: int = Field(5, ge=0)
     min_rows: int = Field(20, ge=0)
     require_masking: bool = True
+    require_privacy: bool = False
+    max_epsilon: float | None = Field(None, ge=0, description="Of all private runs together.")
     columns: tuple[Text, ...] | None = Field(None, description="Source columns a study may use.")
     min_update_patients: int = Field(10, ge=0, description="Behind the final model's updates.")
     min_steps: int = Field(8, ge=1, description="In a round.")

@@ -1,5 +1,6 @@
 """What a node keeps at the hospital: its site file, state, models and metrics."""
 
+import contextlib
 import secrets
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from rarefed_node import site_file
 from rarefed_node.control.approvals import Approvals
+from rarefed_node.control.budget import Budget
 from rarefed_node.control.store import Store
 from rarefed_node.data.problems import NotNowError
 from rarefed_node.models import Models
 from rarefed_node.results import Results
-from rarefed_node.site_file import SiteFile
+from rarefed_node.site_file import Policy, SiteFile
 from rarefed_shared.errors import InputError
 from rarefed_shared.service.files import write_private
 
@@ -44,7 +46,8 @@ class NodeState:
         self._file = site_file.load(site)
         self._changed = self._stamp()
         self.store = Store(state / "node.db")
-        self.approvals = Approvals(self.store)
+        self.budget = Budget(self.store, self._policy)
+        self.approvals = Approvals(self.store, self.budget)
         self.models = Models(state / "models")
         self.results = Results(state / "results")
         self.monitoring = Monitoring()
@@ -63,6 +66,11 @@ class NodeState:
     def min_cell(self) -> int:
         """Of the site file as it was last read."""
         return self._file.policy.min_cell
+
+    def _policy(self) -> Policy:
+        with contextlib.suppress(NotNowError):
+            self.site_file()
+        return self._file.policy
 
     def site_file(self) -> SiteFile:
         """As it is now: an edit takes effect without a restart."""

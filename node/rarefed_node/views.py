@@ -28,6 +28,15 @@ class Alarm(View):
     cause: str
 
 
+class Budget(View):
+    """The site's privacy budget, in ε at δ = 10⁻⁶."""
+
+    max_epsilon: float | None
+    spent: float
+    reserved: float = Field(description="By active runs, beyond what they have spent.")
+    left: float | None = Field(description="Null if there is no limit.")
+
+
 class Status(View):
     site: str | None = Field(description="Null until the node has enrolled.")
     connected: bool
@@ -37,6 +46,7 @@ class Status(View):
     certificate_expires_at: datetime | None
     work: list[Work]
     alarms: list[Alarm] = []
+    budget: Budget | None = None
 
 
 class EarlierModel(View):
@@ -60,6 +70,8 @@ class AskedStudy(View):
     fewest_contributors: int = Field(1, description="No step closes with fewer sites.")
     masked: bool
     given: list[EarlierModel] = []
+    run_id: str | None = Field(None, description="A private study is approved for one run.")
+    budget: Budget | None = Field(None, description="For a private study: as it is without it.")
     rounds_asked: int = Field(description="1 for a study that trains nothing.")
     rounds_approved: int
     rejection: str | None

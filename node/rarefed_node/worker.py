@@ -19,6 +19,7 @@ from rarefed_node.state import NodeState
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.plan.messages import Brief
+from rarefed_shared.plan.proof import PLEDGE_BYTES
 
 
 @dataclass
@@ -83,6 +84,8 @@ class Worker:
 
     def pledge(self, site: str, brief: Brief, key: RunKey) -> bytes:
         """Of the run's rows. Waits if the site has lost those that it began the run with."""
+        if brief.plan.study.privacy:  # with the run's key, a guess at the rows could be checked
+            return bytes(PLEDGE_BYTES)
         run = self._guarded(site, brief)
         pledge = key.pledge(site, run.gate.site.cohort.fingerprint)
         if brief.plan.pledges.get(site, pledge.hex()) != pledge.hex():
@@ -106,7 +109,8 @@ class Worker:
             run.pinned = True
         run.latest = None
         with self._state.monitoring.step_seconds.labels(brief.step.kind).time():
-            answer = run.gate.answer(brief, tensors, secret)
+            once = partial(self._state.budget.drawn, brief, site)
+            answer = run.gate.answer(brief, tensors, secret, once)
         if answer.model:
             self._state.models.keep(answer.model)
         if answer.model and answer.own:

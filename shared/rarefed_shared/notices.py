@@ -24,6 +24,7 @@ WarningCode = Literal[
     "not-scored",
     "no-slope",
     "not-new",
+    "too-few",
     "other",
 ]
 
@@ -53,6 +54,7 @@ FailureCode = Literal[
     "empty-class",
     "not-estimable",
     "separation",
+    "too-few",
     "other",
 ]
 

@@ -11,6 +11,10 @@ from rarefed_shared.notices import Absence, AbsenceCode, Note
 MAX_COUNT = 10**12
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
+Margin = Annotated[
+    float, Field(ge=0, description="Of the noise, under privacy: 95% are within it.")
+]
+
 # Under this many rows of the rarest class, a validation says little (Collins, Ogundimu and
 # Altman, 2016).
 FEW_EVENTS = 100
@@ -92,6 +96,7 @@ class Group(Document):
     sites: list[Note] | None = Field(None, description="Those whose rows a pooled group covers.")
     rows: Count | None = None
     class_counts: dict[Note, Count] | None = None
+    count_margin: Margin = 0
     ranked_rows: Count | None = Field(
         None, description="Behind a pooled AUROC. A site with one class in the group has none."
     )
@@ -203,6 +208,7 @@ class CohortFlow(Document):
     steps: list[FlowStep]
     sites_rounded: int = Field(description="They rounded their exclusions at random.")
     rounding_error: float = Field(description="At most the standard error of each exclusion.")
+    count_margin: Margin = 0  # of each exclusion and each class
 
 
 class ColumnSummary(Document):
@@ -220,6 +226,9 @@ class ColumnSummary(Document):
     sites_thinned: int = Field(
         0, description="Of a derived number's mean: those that set a few patients aside."
     )
+    margin: Margin = 0  # of the mean
+    sd_margin: Margin = 0
+    missing_margin: Margin = 0
 
 
 class Quartiles(Document):
@@ -228,7 +237,8 @@ class Quartiles(Document):
     lower: float
     median: float
     upper: float
-    step: float
+    step: float = Field(description="0 under privacy, where they are not rounded.")
+    margins: tuple[Margin, Margin, Margin] = (0, 0, 0)
 
 
 class GroupSummary(Document):
@@ -240,6 +250,9 @@ class GroupSummary(Document):
     mean: float | None = Field(description="For such a value, its share of the known ones.")
     sd: float | None = None
     quartiles: Quartiles | None = None
+    margin: Margin = 0  # of the mean
+    sd_margin: Margin = 0
+    count_margin: Margin = 0
 
 
 class ColumnDescription(Document):
@@ -260,6 +273,7 @@ class ColumnDescription(Document):
 class Description(Document):
     sites: list[str] = Field(description="Those that `class_counts` covers.")
     class_counts: dict[str, int]
+    count_margin: Margin = 0
     columns: list[ColumnDescription]
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -39,7 +40,8 @@ RUN_ID = r"^[0-9a-f]{12}$"
 VALIDATED = ""  # among a study's given models, the name of the one that it validates
 
 FOLDS = 5
-_PAPERS_TEST_FRACTION = 0.2
+_TEST_FRACTION = 0.2  # of the paper's recipes, and under privacy
+DELTA = 1e-6
 
 _SITE_NAME = re.compile(r"\w([\w .'()&,+-]{0,62}[\w.)])?")
 
@@ -122,6 +124,13 @@ class Evaluation(Document):
     )
 
 
+class Privacy(Document):
+    """Differential privacy for each patient, over all that a run sends."""
+
+    epsilon: float = Field(ge=0.01, le=1000)
+    delta: float = Field(DELTA, ge=1e-12, le=1e-4)
+
+
 class Study(Document):
     """What to predict, from which columns, and how to train."""
 
@@ -144,6 +153,7 @@ class Study(Document):
         None, ge=0, le=0.9, description="Rows that each site holds out, in place of folds."
     )
     seed: int = Field(0, ge=0, lt=2**63)
+    privacy: Privacy | None = None
 
     @field_serializer("training", mode="wrap")
     def _only_overrides(self, training: Settings, dump: SerializerFunctionWrapHandler) -> Any:
@@ -170,9 +180,41 @@ class Study(Document):
                 "`goal: validate` scores all rows, so it takes no test_fraction, test_when or "
                 "leave_one_site_out. Choose its patients with `include`"
             )
-        if self.recipe.startswith("paper") and self.goal == "train" and ways == (None,) * 3:
-            object.__setattr__(self, "test_fraction", _PAPERS_TEST_FRACTION)
+        has_one_split = self.privacy or self.recipe.startswith("paper")
+        if has_one_split and self.goal == "train" and ways == (None,) * 3:
+            object.__setattr__(self, "test_fraction", _TEST_FRACTION)
         return self
+
+    @model_validator(mode="after")
+    def _can_be_private(self) -> Self:
+        if self.privacy and (obstacles := list(self._against_privacy())):
+            raise ValueError(f"under `privacy`, {'; '.join(obstacles)}")
+        return self
+
+    def _against_privacy(self) -> Iterator[str]:
+        numbers = (n for n, one in self.features.items() if one.type == "number" and not one.range)
+        if self.goal != "validate" and (unbounded := list(numbers)):
+            named = ", ".join(unbounded[:10]) + ", …" * (len(unbounded) > 10)
+            yield (
+                "each number needs a `range`, chosen without looking at the data, since one "
+                f"patient could otherwise move a sum without limit: {named}"
+            )
+        if self.recipe == "regression":
+            yield "the recipe must be the default, since noise would make an exact fit wrong"
+        elif self.recipe != "default":
+            yield "the recipe must be the default, since mixing puts one patient in many rows"
+        if stated := self.training.model_fields_set - {"threshold"}:
+            yield f"training.{min(stated)} cannot be set, since training sizes itself to the noise"
+        evaluation = self.evaluation
+        if self.goal != "describe" and evaluation.folds:
+            yield "evaluation.folds would spend the budget once for each fold. Use test_fraction"
+        if self.goal != "describe" and evaluation.leave_one_site_out:
+            yield "evaluation.leave_one_site_out would spend the budget once for each site"
+        if self.goal != "describe" and evaluation.compare:
+            yield (
+                "evaluation.compare is not offered, since the noise would swamp a difference. "
+                "Score that model in a run with `goal: validate`"
+            )
 
     @model_validator(mode="after")
     def _consistent_columns(self) -> Self:

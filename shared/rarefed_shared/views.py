@@ -74,6 +74,11 @@ class RunSummary(View):
     waiting_codes: dict[str, HoldCode] = Field({}, description="The same, for programs.")
 
 
+class PrivacySpent(View):
+    epsilon: float
+    delta: float
+
+
 class Run(RunSummary):
     activity: str | None = Field(description="The open step, in words.")
     error: str | None = Field(description="Why the run failed.")
@@ -81,6 +86,7 @@ class Run(RunSummary):
     warnings: list[str]
     notices: list[Notice] = Field([], description="The warnings, each with its code.")
     masked: bool
+    privacy: PrivacySpent | None = Field(None, description="What it has spent so far.")
     model_sha256: str | None = Field(description="Digest of the global weights.")
     study: Study
     settings: Settings | None = Field(description="What the final model is trained with.")

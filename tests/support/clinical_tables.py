@@ -64,3 +64,23 @@ def wide(seed=0):
     values = pd.DataFrame(random.standard_normal((4000, 1000)).round(3)).add_prefix("x")
     odds = values.to_numpy()[:, :8] @ random.uniform(0.25, 0.7, 8) - 2.6
     return federation("wide", values, odds + random.logistic(size=4000) > 0, dealt(4000))
+
+
+def made_private(study, cohorts, epsilon, **changes):
+    """A number with no range gets a loose one in round figures, as an expert would state it."""
+    features = study.model_dump(exclude_defaults=True)["features"]
+    for name, feature in features.items():
+        if feature["type"] == "number" and "range" not in feature:
+            values = np.concatenate([one.columns[name] for one in cohorts.values()]).astype(float)
+            ends = (np.nanmin(values, initial=0), np.nanmax(values, initial=1e-9))
+            size = 10 ** np.floor(np.log10(max(-ends[0], ends[1])))
+            feature["range"] = [
+                np.floor(1.5 * ends[0] / size) * size,
+                np.ceil(1.5 * ends[1] / size) * size,
+            ]
+    keys = {
+        "features": features,
+        "privacy": {"epsilon": epsilon},
+        "evaluation": {"local_baseline": False},
+    }
+    return Study(**study.model_dump(exclude_unset=True) | keys | changes)

@@ -30,6 +30,16 @@ def _between(bounds: tuple[float, float] | None, style: str = ".3f") -> str:
 
 
 def sentences(run: views.Run) -> Iterator[str]:
+    yield from _findings(run)
+    if run.privacy:
+        yield (
+            f"All that left the sites is differentially private for each patient, with ε = "
+            f"{run.privacy.epsilon:g} and δ = {run.privacy.delta:g}. So every figure carries "
+            "noise, which its interval includes."
+        )
+
+
+def _findings(run: views.Run) -> Iterator[str]:
     if run.study.goal == "describe":
         yield from _describing(run)
         return
@@ -38,7 +48,8 @@ def sentences(run: views.Run) -> Iterator[str]:
     if tested and tested.rows:
         yield from _testing(run, tested)
     elif tested and tested.rows is None:
-        yield "Its pooled figures are withheld, as they would reveal a small count at one site."
+        cause = "be noise" if run.privacy else "reveal a small count at one site"
+        yield f"Its pooled figures are withheld, as they would {cause}."
     elif (run.pooled and run.pooled.left_out) or any(site.external for site in run.sites.values()):
         yield "No rows were held out at its own sites."
     else:
@@ -56,14 +67,23 @@ def sentences(run: views.Run) -> Iterator[str]:
             )
 
 
+def _about(run: views.Run) -> str:
+    """The patients of a private run."""
+    flow, sites = run.flow, _sites(len(run.sites.keys() - run.left_out.keys()))
+    patients = flow and flow.screened - sum(one.excluded for one in flow.steps)
+    return f"about {patients or 0:,} patients at {sites}"
+
+
 def _describing(run: views.Run) -> Iterator[str]:
     rows = [site.rows for site in run.sites.values() if site.rows]
-    yield f"The study would have {sum(rows):,} rows at {_sites(len(rows))}. Nothing was trained."
+    cohort = _about(run) if run.privacy else f"{sum(rows):,} rows at {_sites(len(rows))}"
+    yield f"The study would have {cohort}. Nothing was trained."
     if not (run.description and run.study.target):
         return
     if counted := run.description.sites:
         counts = run.description.class_counts.items()
         listed = ", ".join(f'{count:,} "{name}"' for name, count in counts)
+        listed = "about " * bool(run.privacy) + listed
         yield f"By outcome, there are {listed}, at {covered(counted, run)}."
     else:
         yield "The counts by outcome are withheld, as they would reveal a small one."
@@ -73,7 +93,7 @@ def _describing(run: views.Run) -> Iterator[str]:
             f"{size.parameters} parameters, which needs {size.rows_needed:,} rows and "
             f"{size.events_needed:,} events. These rows would carry {size.most_parameters}."
         )
-    elif counted:
+    elif counted and not run.privacy:
         yield "Some class has no patient, so no model of it can be developed."
     shares = {
         one.feature: one.between_sites or 0
@@ -125,6 +145,11 @@ def _training(run: views.Run) -> str:
             f"the exact fit to {fit.rows:,} complete rows from {covered(fit.sites, run)}, and no "
             "row was sent from its site."
         )
+    if run.privacy:
+        return (
+            f"This model estimates {_aim(run)} from {len(run.study.features)} features. The study "
+            f"had {_about(run)}, and no row was sent from its site."
+        )
     trained = [site for site in run.sites.values() if site.rounds_trained]
     rows = sum(site.training_rows or 0 for site in trained)
     partly = sum(site.rounds_trained < run.round for site in trained)
@@ -143,7 +168,10 @@ def _testing(run: views.Run, tested: Group) -> Iterator[str]:
         how = "rows as it stands"
     elif run.study.folds:
         how = f"rows by {run.study.folds}-fold cross-validation"
-    yield f"It was tested on {tested.rows:,} {how}, from {covered(tested.sites, run)}."
+    whom = f"{tested.rows:,} {how}"
+    if run.privacy:
+        whom = f"about {whom.replace('rows', 'patients')}"
+    yield f"It was tested on {whom}, from {covered(tested.sites, run)}."
     if (area := run.within_site_auroc) is not None:
         ranked = tested.holding("auroc").ranked_rows
         whom = f" That is over {ranked:,} rows from" if ranked else " That is over"
@@ -152,7 +180,7 @@ def _testing(run: views.Run, tested: Group) -> Iterator[str]:
             f"round {area:.0%} of the time (within-site AUROC {area:.3f}"
             f"{_between(run.within_site_interval)}; chance is 50%)."
             + f"{whom} {covered(run.within_site_sites, run)}."
-            * (ranked != tested.rows)
+            * (ranked != tested.rows and not run.privacy)
         )
     if run.between_sites and (reach := run.between_sites.new_site):
         yield f"At another site like these, expect an AUROC from {reach[0]:.2f} to {reach[1]:.2f}."
@@ -165,7 +193,9 @@ def _testing(run: views.Run, tested: Group) -> Iterator[str]:
             + "."
         )
     if (ratio := tested.metrics.observed_expected) is not None and not tested.by_construction:
-        yield f"For every 100 events expected, {100 * ratio:.0f} occurred."
+        low, high = tested.metrics.intervals.get("observed_expected", (0, 0))
+        bounds = _between((100 * low, 100 * high) if high and run.privacy else None, ".0f")
+        yield f"For every 100 events expected, {100 * ratio:.0f} occurred{bounds}."
     if run.study.model and (slope := tested.metrics.calibration_slope) is not None:
         bounds = _between(tested.metrics.intervals.get("calibration_slope"), ".2f")
         yield f"Its calibration slope is {slope:.2f}{bounds}; under 1, its risks are too extreme."
@@ -173,8 +203,8 @@ def _testing(run: views.Run, tested: Group) -> Iterator[str]:
     yield from _joining(run)
     if (rarest := min((tested.class_counts or {}).values(), default=0)) < FEW_EVENTS:
         yield (
-            f"The test rows hold only {rarest} of the rarest class. With fewer than {FEW_EVENTS}, "
-            "these figures are too uncertain to conclude much."
+            f"The test rows hold only {'about ' * bool(run.privacy)}{rarest} of the rarest class. "
+            f"With fewer than {FEW_EVENTS}, these figures are too uncertain to conclude much."
         )
 
 

@@ -35,11 +35,12 @@ def _methods(run: views.Run) -> list[Item]:
         item("10", "Sample size", "Sample size" if run.sample_size else None),
         item("11", "Handling of missing data", method, "Why values are missing"),
     ]
+    between = "That privacy left no figures by centre" if run.privacy else None
     if goal != "validate":
         items.append(
             item("12a–c", "Use of the data, inputs, model and internal validation", method)
         )
-    items.append(item("12d, 12e", "Measures, and differences between centres", method))
+    items.append(item("12d, 12e", "Measures, and differences between centres", method, between))
     if is_scored:
         items.append(item("12f, 12g", "How risks were worked out, and recalibrated", method))
     return [
@@ -58,7 +59,11 @@ def _methods(run: views.Run) -> list[Item]:
 def _results(run: views.Run) -> list[Item]:
     goal, tested = run.study.goal, bool(run.pooled and run.pooled.model.rows)
     is_external = any(site.external for site in run.sites.values())
-    updating = "Performance of the sites together" if goal == "validate" and tested else None
+    updating = (
+        "Performance of the sites together"
+        if tested and run.pooled and run.pooled.recalibrated
+        else None
+    )
     performance, subgroups = "Performance, with intervals", "Performance in key subgroups"
     items = [
         Item("20a", "The flow of patients", "Participants"),
@@ -86,7 +91,7 @@ def _results(run: views.Run) -> list[Item]:
         if tested
         else Item("23a", "", None, performance),
     ]
-    if len(run.within_site_sites) > 1:
+    if len(run.within_site_sites) > 1 and not run.privacy:
         items.append(Item("23b", "Differences between centres", "Performance at each site"))
     if section := updating or ("External validation" if is_external else None):
         items.append(Item("24", "Results of recalibration", section))

@@ -82,6 +82,11 @@ def _begin(run: RunRecord, command: transitions.Command) -> Change:
     """A change in which the run is active, if the command makes it so."""
     if command in ("extend", "score") and not run.training.trains:
         raise ConflictError(f"Run {run.id} trains no model: its goal is to {run.study.goal}.")
+    if command in ("extend", "score") and run.study.privacy:
+        raise ConflictError(
+            f"Run {run.id} is private, and its own steps spend all of its budget. Start another "
+            f"run; `goal: validate` with `model: {{run: {run.id}}}` scores its model elsewhere."
+        )
     if command == "extend" and run.study.recipe == "regression":
         raise ConflictError(f"Run {run.id} is an exact fit, so more rounds would change nothing.")
     standing: transitions.Standing = "scoring" if run.scoring else run.status

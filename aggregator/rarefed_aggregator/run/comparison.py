@@ -40,7 +40,12 @@ def _how_patients_differ(first: RunRecord, second: RunRecord) -> Iterator[str]:
 def compare(first: RunRecord, second: RunRecord) -> views.RunComparison:
     a, b, notes = _tested(first), _tested(second), []
     is_same = bool(first.trace and second.trace and first.trace.patients == second.trace.patients)
-    if not (first.trace and second.trace):
+    if first.study.privacy or second.study.privacy:
+        notes.append(
+            "A private run cannot be paired, so differences have no interval, and the patients may "
+            "differ. Go by each run's own interval."
+        )
+    elif not (first.trace and second.trace):
         notes.append("A run from Rarefed 0.1.0 cannot be paired, so differences have no interval.")
     elif not is_same:
         causes = "; ".join(_how_patients_differ(first, second)) or "the rows or their order differ"

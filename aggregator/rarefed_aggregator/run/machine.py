@@ -54,7 +54,8 @@ class Machine:
         keys, seal = self._keys, self.run.seal
         self.asked: tuple[str, ...] = tuple(seal.contributions) if seal else self.members
         if seal:
-            settled = self._confirmations or self.asked == self.members
+            is_whole = self.asked == self.members and not self.run.study.privacy
+            settled = self._confirmations or is_whole
             self._phase = masking.PHASE_UNMASK if settled else masking.PHASE_CONFIRM
         elif self.run.scoring:
             self._phase = CLEAR
@@ -192,7 +193,8 @@ class Machine:
     def blocked(self) -> bool:
         """Whether the step is past its deadline with too few answers to go on."""
         present = self.members if self._phase == masking.PHASE_DEAL else self.asked
-        return self.overdue and len(present) - len(self.awaited) < self.run.plan.fewest
+        needed = len(self.run.bound) if self.run.bound and not self.run.seal else 0
+        return self.overdue and len(present) - len(self.awaited) < (needed or self.run.plan.fewest)
 
     def _is_complete(self) -> bool:
         if self._phase == masking.PHASE_UNMASK:
@@ -215,7 +217,7 @@ class Machine:
         if self._phase == CLEAR or (
             self._phase == masking.PHASE_INPUT
             and relay.can_unmask(self._ring, self._replies)
-            and self._ring.connects(self._replies)
+            and self.brief.hides(self._ring, self._replies)
         ):
             return Situation.SUFFICIENT
         return Situation.SHORT
@@ -258,6 +260,7 @@ class Machine:
     def _seal(self) -> Change:
         seal = Seal(contributions=self._tally.contributions, keys=self._keys.serialised())
         run = self.run.model_copy(update={"commits": self.run.commits + 1, "seal": seal})
+        run.bound = tuple(seal.contributions) if run.study.privacy else ()
         return Change(run, masked_sum=self._tally.total)
 
     def _retry(self, missing: set[str]) -> Change:
@@ -307,7 +310,7 @@ class Machine:
         try:
             reports = {site: one.report for site, one in contributions.items()}
             if self.brief.masked:
-                rows = sum(report.flow.training_rows for report in reports.values())
+                rows = sum(report.training_rows for report in reports.values())
                 self.brief.check(checkpoint, summed, rows, len(reports))
             with np.errstate(divide="raise", invalid="raise", over="raise"):
                 recording.close_step(change, checkpoint, summed, reports)

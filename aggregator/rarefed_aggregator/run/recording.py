@@ -33,7 +33,7 @@ def close_step(change: Change, checkpoint: Tensors, total: Total, reports: Repor
     _record_reports(change, reports)
     plan, tensors, all_figures = run.plan.advance(checkpoint, total)
     run.set_plan(plan)
-    run.salt, run.salt_token = 0, ""
+    run.salt, run.salt_token, run.bound = 0, "", ()
     if tensors is not checkpoint:
         change.set_checkpoint(tensors)
     for figures in all_figures:
@@ -47,7 +47,9 @@ def close_step(change: Change, checkpoint: Tensors, total: Total, reports: Repor
 
 def _record_reports(change: Change, reports: Reports) -> None:
     run = change.run
-    run.flows = run.flows | {site: report.flow for site, report in reports.items()}
+    if not (flows := {site: one.flow for site, one in reports.items() if one.flow}):
+        return
+    run.flows = run.flows | flows
     # The profile shows this too, but the only site with some class may have left since.
     counts = [run.flows[site].class_counts for site in run.training.roster if site in run.flows]
     names = run.plan.outcome.strata_names
@@ -73,7 +75,8 @@ def _record_figures(change: Change, figures: Figures, tensors: Tensors, reports:
     for warning in figures.warnings:
         change.warn(warning)
     if figures.baseline is not None:
-        run.baseline, run.flow = figures.baseline, figures.flow
+        run.baseline = figures.baseline
+    run.flow = figures.flow or run.flow
     run.regression = figures.regression or run.regression
     run.fitted_at = figures.fitted_at or run.fitted_at
     if figures.importance is not None:
@@ -111,7 +114,7 @@ def _finish(change: Change, tensors: Tensors, reports: Reports) -> None:
             "risk, so it has learnt nothing there. Try the default recipe or a lower learning_rate."
         )
         change.warn(Notice(code="constant-model", message=message))
-    if run.pooled and not run.scoring:
+    if run.pooled and not (run.scoring or run.study.privacy):
         _warn_of_uncovered(change, run.pooled.model.sites or [], reports)
     if description := run.training.findings.description:
         _warn_of_uncovered(change, description.sites, reports)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rarefed_aggregator.run.state import RunRecord, Status
-from rarefed_shared import views
+from rarefed_shared import accounting, views
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.model.file import Fit, Model
 from rarefed_shared.notices import Absence, Hold, undefined
@@ -16,6 +16,7 @@ from rarefed_shared.steps.context import FINAL
 _MISSED = Absence(code="undefined", message="the site missed the evaluation's deadline")
 _LEFT = undefined("the site left the run before it was evaluated")
 _DESCRIBED = undefined("the study only describes")
+_PRIVATE = Absence(code="withheld", message="withheld: a private run leaves it at the site's node")
 _NOT_YET = Absence(code="pending", message="the run has not been evaluated")
 
 
@@ -33,6 +34,8 @@ def _site(run: RunRecord, name: str) -> views.RunSite:
     performance = result.performance if result else None
     if performance:
         metrics = performance.model.metrics
+    elif run.study.privacy:
+        metrics = Assessment.missing(_PRIVATE)
     elif result:
         metrics = Assessment.missing(_DESCRIBED if run.study.goal == "describe" else NO_ROWS)
     elif name in run.excluded:
@@ -83,6 +86,15 @@ def _sample_size(run: RunRecord) -> SampleSize | None:
     return sample_size.of(run.study.features, counted.class_counts or {}) if counted else None
 
 
+def _privacy(run: RunRecord) -> views.PrivacySpent | None:
+    if not (asked := run.study.privacy):
+        return None
+    is_summed = run.bound or run.error_code == "too-few"
+    spent = run.training.spent_with_step if is_summed else run.training.findings.spent
+    epsilon = accounting.spent(asked.epsilon, asked.delta, spent.most)
+    return views.PrivacySpent(epsilon=epsilon, delta=asked.delta)
+
+
 def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
     """`waiting` names the sites without which the run cannot go on, and why."""
     names = sorted({*run.training.roster, *run.results, *run.rounds_trained})
@@ -102,9 +114,12 @@ def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
         warnings=[one.message for one in run.warnings],
         notices=list(run.warnings),
         masked=run.training.masked,
+        privacy=_privacy(run),
         model_sha256=run.model_sha256,
         study=run.study,
-        settings=run.training.findings.settings if run.training.trains else None,
+        settings=run.training.findings.settings
+        if run.training.trains and not run.study.privacy
+        else None,
         trials=list(run.training.findings.trials),
         sites=sites,
         left_out=run.excluded,

@@ -90,6 +90,9 @@ class RunRecord(BaseModel):
     salt: int = 0
     salt_token: str = ""
     seal: Seal | None = None
+    bound: tuple[
+        str, ...
+    ] = ()  # under privacy, nodes unmask a step only for its first seal's sites
 
     # What is only reported.
     excluded: dict[str, str] = {}  # sites that are no longer in the run, and why
@@ -133,7 +136,7 @@ class RunRecord(BaseModel):
     @property
     def members(self) -> tuple[str, ...]:
         """The sites that the open step asks."""
-        return tuple(site for site in self.plan.roster if site not in self.absent)
+        return self.bound or tuple(site for site in self.plan.roster if site not in self.absent)
 
     def includes(self, site: str) -> bool:
         """Whether the site may hear of this run and answer in it."""
@@ -244,6 +247,7 @@ class Change:
         roster = tuple(site for site in run.training.roster if site not in reasons)
         run.training = run.training.model_copy(update={"roster": roster})
         run.absent = tuple(site for site in run.absent if site not in reasons)
+        run.bound = () if reasons.keys() & set(run.bound) else run.bound
         run.excluded = run.excluded | reasons
         if len(run.members) < run.plan.fewest:
             run.absent = ()

@@ -45,7 +45,7 @@ class Tally:
         ):
             raise InputError("its stamp or signature is malformed")
         if not self._brief.masked:
-            self._brief.check(self._checkpoint, self.vector(terms), report.flow.training_rows, 1)
+            self._brief.check(self._checkpoint, self.vector(terms), report.training_rows, 1)
         if self.total is None:
             self.total = terms.copy()
         else:
@@ -65,6 +65,12 @@ class Tally:
             report = Report.model_validate_json(content)
         except ValidationError:
             raise InputError("its report is malformed or not finite") from None
+        if self._run.study.privacy:
+            if report != Report():
+                raise InputError("its report is not empty, as that of a private run must be")
+            return report
+        if not report.flow:
+            raise InputError("its report has no counts of rows")
         first, outputs = self._run.flows.get(site, report.flow), self._brief.plan.outcome.outputs
         rows = report.flow.training_rows
         if not self._run.scoring and (rows != first.training_rows or not rows):

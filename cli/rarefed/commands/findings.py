@@ -7,6 +7,7 @@ from rarefed.commands.output import table
 if TYPE_CHECKING:
     from rarefed_shared import views
     from rarefed_shared.results import (
+        ColumnSummary,
         Description,
         Estimate,
         GroupSummary,
@@ -24,9 +25,11 @@ def show_run(run: "views.Run", as_json: bool) -> None:
         return
     rounds = f"round {run.round} of {run.rounds}"
     if not run.rounds:
-        rounds = "a regression" if run.study.goal == "train" else f"to {run.study.goal}"
+        rounds = "a regression" if run.study.needs_every_feature else f"to {run.study.goal}"
     masked = "masked" if run.masked else "not masked"
     print(f"Run {run.id} ({run.name}): {run.state}, {rounds}, {masked}")
+    if run.privacy:
+        print(f"Private: it has spent ε = {run.privacy.epsilon:g} at δ = {run.privacy.delta:g}.")
     if run.result_versions[1:] or (run.result_versions and not run.result_version):
         listed = ", ".join(f"{one.number} (round {one.round})" for one in run.result_versions)
         print(f"Finished versions, for --version: {listed}")
@@ -41,6 +44,8 @@ def show_run(run: "views.Run", as_json: bool) -> None:
         _coefficients(run, run.regression)
     if any(site.performance for site in run.sites.values()):
         _results(run)
+    elif run.privacy and run.pooled:
+        _private_results(run.pooled)
     by_reason: dict[str, list[str]] = {}
     for name, why in run.left_out.items():
         by_reason.setdefault(why, []).append(name)
@@ -107,6 +112,19 @@ def _results(run: "views.Run") -> None:
             print(f"  The patients differ: that is over only {one.rows:,} of the rows.")
 
 
+def _private_results(pooled: "Performance") -> None:
+    print()
+    show_groups(pooled)
+    metrics = pooled.model.metrics
+    for name, title in (
+        ("auroc", "Within-site AUROC"),
+        ("observed_expected", "Observed over expected"),
+    ):
+        if (value := getattr(metrics, name)) is not None:
+            print(f"{title}: {value:.3f}{_interval(metrics.intervals.get(name))}")
+    print("Intervals include the noise. Each site's own figures are on its node.")
+
+
 def _interval(bounds: tuple[float, float] | None, digits: int = 3) -> str:
     return f" (95% interval {bounds[0]:z.{digits}f} to {bounds[1]:z.{digits}f})" if bounds else ""
 
@@ -151,6 +169,8 @@ def _flow(run: "views.Run") -> None:
         table(["", "excluded", "remaining"], [["At the sites", 0, run.flow.screened], *steps])
         if run.flow.sites_rounded:
             print(f"{run.flow.sites_rounded} of the sites rounded their exclusions at random.")
+        if margin := run.flow.count_margin:
+            print(f"These are patients, with noise: each exclusion is ± {margin:.0f}.")
 
 
 def _coefficients(run: "views.Run", regression: "Regression") -> None:
@@ -170,40 +190,59 @@ def _coefficients(run: "views.Run", regression: "Regression") -> None:
     print(f"\nFitted to {regression.rows:,} rows at {len(regression.sites)} of the sites.")
 
 
-def _summary(mean: float | None, sd: float | None, quartiles: "Quartiles | None") -> str:
-    if mean is None or sd is None:
-        return "–" if mean is None else f"{mean:.1%}"
-    return f"{mean:.4g} ({sd:.3g})" + (f", median {quartiles.median:g}" if quartiles else "")
+def _share(share: float | None, margin: float = 0) -> str:
+    return "–" if share is None else f"{share:.1%}" + f" ± {100 * margin:.1f}" * bool(margin)
 
 
-def _of_class(one: "GroupSummary | None") -> str:
-    return _summary(one.mean, one.sd, one.quartiles) if one else "withheld"
+def _summary(
+    one: "ColumnSummary | GroupSummary", is_share: bool, quartiles: "Quartiles | None"
+) -> str:
+    if one.mean is None or is_share:
+        return _share(one.mean, one.margin)
+    margin, sd = (
+        f" ± {one.margin:.2g}" * bool(one.margin),
+        "–" if one.sd is None else f"{one.sd:.3g}",
+    )
+    median = quartiles and f", median {quartiles.median:{'g' if quartiles.step else '.3g'}}"
+    return f"{one.mean:.4g}{margin} ({sd}){median or ''}"
+
+
+def _of_class(one: "GroupSummary | None", is_share: bool) -> str:
+    return _summary(one, is_share, one.quartiles) if one else "withheld"
 
 
 def _description(run: "views.Run", description: "Description") -> None:
     classes = run.study.classes if run.study.target else ()
     print()
-    table(
-        ["site", "rows", *classes],
-        (
-            [name, site.rows, *((site.class_counts or {}).get(one) for one in classes)]
-            for name, site in run.sites.items()
-        ),
-    )
+    if run.privacy:
+        counts = ", ".join(f"{name} {n:,}" for name, n in description.class_counts.items())
+        print(f"Patients: {counts} (each ± {description.count_margin:.0f})")
+    else:
+        table(
+            ["site", "rows", *classes],
+            (
+                [name, site.rows, *((site.class_counts or {}).get(one) for one in classes)]
+                for name, site in run.sites.items()
+            ),
+        )
     print()
     table(
         ["mean (SD), or share", "all", *classes, "missing", "between sites"],
         (
             [
                 f"{line.feature}: {line.value}" if line.value else line.feature,
-                _summary(line.mean, line.sd, more.quartiles),
-                *(_of_class(more.by_class.get(name)) for name in classes),
-                *(_summary(share, None, None) for share in (line.missing, more.between_sites)),
+                _summary(line, bool(line.value), more.quartiles),
+                *(_of_class(more.by_class.get(name), bool(line.value)) for name in classes),
+                _share(line.missing, line.missing_margin),
+                _share(more.between_sites),
             ]
             for line, more in zip(run.baseline, description.columns, strict=True)
         ),
     )
-    print("\nA site with few patients may round a count or stay out of a line: see the report.")
+    if run.privacy:
+        print("\n± is the noise, at 95%. The report has it for every figure.")
+    else:
+        print("\nA site with few patients may round a count or stay out of a line: see the report.")
     if size := run.sample_size:
         print(
             f"{size.rows:,} rows with {size.events:,} events are "

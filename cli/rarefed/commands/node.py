@@ -165,6 +165,9 @@ def status(
         print(current.model_dump_json(indent=1))
         return
     print(f"{current.site or 'Not enrolled'}: {current.link}{' (paused)' * current.paused}")
+    if (budget := current.budget) and (budget.spent or budget.reserved or budget.left is not None):
+        left = "no limit" if budget.left is None else f"{budget.left:g} left"
+        print(f"Privacy budget, in ε: {budget.spent:g} spent, {budget.reserved:g} reserved, {left}")
     for alarm in current.alarms:
         print(f"ALARM: the aggregator sent a false task in run {alarm.run_id}: {alarm.cause}")
     for work in current.work:
@@ -208,7 +211,9 @@ def approve(
     one = _node(state, url, token).approve(study_id, rounds, allow_overlap)
     output.say(
         f"Approved {one.study.name}"
-        + f" for up to {one.rounds_approved} rounds" * (one.study.goal == "train")
+        + f" for up to {one.rounds_approved} rounds"
+        * (one.study.goal == "train" and not one.run_id)
+        + f" for run {one.run_id}" * bool(one.run_id)
         + "."
     )
 

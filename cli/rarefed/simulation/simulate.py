@@ -1,6 +1,6 @@
 """One run on a local federation, from tables to an export."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rarefed_shared.model.inputs import Scaling
 
 
-def check_study(study: Study, sites: Collection[str]) -> None:
+def check_study(study: Study, sites: Mapping[str, Path]) -> None:
     if named := [one.run for one in study.given.values() if one.run]:
         raise InputError(
             f"A simulation has no earlier run {named[0]}. Score its rows with that model, and give "
@@ -24,6 +24,10 @@ def check_study(study: Study, sites: Collection[str]) -> None:
         )
     if unknown := set(study.federation.sites or ()).difference(sites):
         raise InputError(f"federation.sites names {', '.join(sorted(unknown))}, with no rows here.")
+    if study.privacy:  # a node would tell only its operator of a fault, and wait
+        from rarefed.simulation.sites import try_reading
+
+        try_reading(study, sites)
 
 
 def run_study(

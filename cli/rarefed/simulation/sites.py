@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from rarefed_node import site_file
+from rarefed_node.control import limits
 from rarefed_node.data import eligibility, reading, sanity
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import DataError
@@ -21,7 +22,14 @@ from rarefed_shared.study import MAX_SITES, Study, check_site_name
 
 POLICIES = {
     # Whoever simulates holds all the rows, so there is nobody to withhold anything from.
-    "open": Policy(approval="auto", min_cell=1, min_rows=1, require_masking=False, **ANY_TRAINING),
+    "open": Policy(
+        approval="auto",
+        min_cell=1,
+        min_rows=1,
+        require_masking=False,
+        max_epsilon=1e9,
+        **ANY_TRAINING,
+    ),
     "default": Policy(approval="auto"),
 }
 
@@ -54,7 +62,10 @@ def try_reading(study: Study, site_files: Mapping[str, Path]) -> list[str]:
     for name, path in site_files.items():
         own: list[str] = []
         try:
-            Cohort.load(site_file.load(path), study, own.append)
+            cohort = Cohort.load(file := site_file.load(path), study, own.append)
+            if study.privacy:
+                small = limits.against_rows(file.policy, cohort.count_patients())
+                faults += [f"{name}: {one}" for one in small]
         except DataError as error:
             faults += [f"{name}: {line}" for line in str(error).splitlines()]
         warnings += [f"{name}: {warning}" for warning in own]

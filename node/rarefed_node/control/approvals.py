@@ -2,7 +2,8 @@
 
 A request is a study's exact content with its roster of keys, its fewest contributors and whether it
 is masked. Each has its own id, so approving one never approves what was not shown. An approval
-also covers any request that is safer: some of the same sites, with no fewer contributors.
+also covers any request that is safer: some of the same sites, with no fewer contributors. Each run
+of a private study spends budget, so each is a request of its own.
 """
 
 import hashlib
@@ -12,6 +13,7 @@ from typing import NamedTuple, Self
 
 from rarefed_node import views
 from rarefed_node.control import ledger, plain_words
+from rarefed_node.control.budget import Budget
 from rarefed_node.control.store import Store, now
 from rarefed_node.link.signing import digest as digest_of
 from rarefed_shared.errors import NotFoundError, RefusedError
@@ -37,6 +39,7 @@ class _Request(NamedTuple):
     fewest: int
     masked: bool
     given: str  # JSON of the earlier models
+    only_run: str
 
     @classmethod
     def of_brief(cls, brief: Brief) -> Self:
@@ -52,16 +55,18 @@ class _Request(NamedTuple):
             for run_id, one in plan.given.items()
         ]
         masked = plan.masked or plan.mode == "score"
-        return cls(plan.mode, brief.keys, plan.fewest, masked, json.dumps(given))
+        only_run = brief.run_id if plan.study.privacy else ""
+        return cls(plan.mode, brief.keys, plan.fewest, masked, json.dumps(given), only_run)
 
     @classmethod
     def of_row(cls, row: sqlite3.Row) -> Self:
-        return cls(
-            row["mode"], json.loads(row["roster"]), row["fewest"], bool(row["masked"]), row["given"]
-        )
+        roster, masked = json.loads(row["roster"]), bool(row["masked"])
+        return cls(row["mode"], roster, row["fewest"], masked, row["given"], row["only_run"])
 
     def covers(self, other: "_Request") -> bool:
-        is_the_same = (self.mode, self.given) == (other.mode, other.given)
+        is_the_same = all(
+            getattr(self, n) == getattr(other, n) for n in ("mode", "given", "only_run")
+        )
         if not is_the_same or self.fewest > other.fewest or self.masked > other.masked:
             return False
         if self.mode == "score":
@@ -73,8 +78,8 @@ class _Request(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, budget: Budget) -> None:
+        self._store, self._budget = store, budget
 
     def hold(self, brief: Brief, automatic: bool) -> Hold | None:
         """Notes what is asked. Returns why it must wait, if it must; raises if it was rejected."""
@@ -96,7 +101,8 @@ class Approvals:
             return Hold(code="paused", message="paused by its operator")
         if approved < rounds:
             what = " of more rounds" if approved else ""
-            if not approved and any(row["rounds_approved"] for row in rows):
+            own = (row for row in rows if row["only_run"] == asked.only_run)
+            if not approved and any(row["rounds_approved"] for row in own):
                 what = " of a change in the sites"
             return Hold(code="approval", message=AWAITING.message + what)
         return None
@@ -107,7 +113,7 @@ class Approvals:
             overlap = (approval.allow_overlap, row["digest"])
             db.execute("UPDATE studies SET allow_overlap = ? WHERE digest = ?", overlap)
             _approve(db, row, approval.rounds or row["rounds_asked"])
-            view = _view(_find(db, request_id))
+            view = _view(_find(db, request_id), self._budget)
             decision = {
                 "study": request_id,
                 "rounds": view.rounds_approved,
@@ -125,17 +131,17 @@ class Approvals:
             db.execute("UPDATE studies SET rejection = ? WHERE digest = ?", (reason, digest))
             db.execute("UPDATE requests SET rounds_approved = 0 WHERE digest = ?", (digest,))
             ledger.note(db, "rejected", {"study": request_id, "reason": reason})
-            return _view(_find(db, request_id))
+            return _view(_find(db, request_id), self._budget)
 
     def get(self, request_id: str) -> views.AskedStudy:
         with self._store.transaction() as db:
-            return _view(_find(db, request_id))
+            return _view(_find(db, request_id), self._budget)
 
     def newest(self, before: int, limit: int) -> list[tuple[int, views.AskedStudy]]:
         with self._store.transaction() as db:
             query = f"{_SELECT} WHERE requests.number < ? ORDER BY requests.number DESC LIMIT ?"
             rows = db.execute(query, (before or 2**62, limit)).fetchall()
-        return [(row["number"], _view(row)) for row in rows]
+        return [(row["number"], _view(row, self._budget)) for row in rows]
 
     @property
     def paused(self) -> bool:
@@ -179,8 +185,8 @@ def _note(
     terms = asked._replace(roster=json.dumps(asked.roster))  # type: ignore[arg-type]
     db.execute(
         "INSERT INTO requests (id, digest, first_seen, mode, roster, fewest, masked, given, "
-        "run_id, rounds_asked) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
-        "SET run_id = excluded.run_id, rounds_asked = excluded.rounds_asked",
+        "only_run, run_id, rounds_asked) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT "
+        "DO UPDATE SET run_id = excluded.run_id, rounds_asked = excluded.rounds_asked",
         (request_id, digest, now(), *terms, brief.run_id, _rounds(brief)),
     )
     return request_id
@@ -201,7 +207,7 @@ def _find(db: sqlite3.Connection, request_id: str) -> sqlite3.Row:
     return row
 
 
-def _view(row: sqlite3.Row) -> views.AskedStudy:
+def _view(row: sqlite3.Row, budget: Budget) -> views.AskedStudy:
     request, is_approved = _Request.of_row(row), row["rounds_asked"] <= row["rounds_approved"]
     view = views.AskedStudy(
         id=row["id"],
@@ -214,6 +220,8 @@ def _view(row: sqlite3.Row) -> views.AskedStudy:
         fewest_contributors=request.fewest,
         masked=request.masked,
         given=json.loads(request.given),
+        run_id=request.only_run or None,
+        budget=budget.standing(without=request.only_run) if request.only_run else None,
         rounds_asked=row["rounds_asked"],
         rounds_approved=row["rounds_approved"],
         rejection=row["rejection"],

@@ -19,6 +19,7 @@ from rarefed_shared.study import Study
 
 def check(file: SiteFile, study: Study, audience: Audience) -> views.Check:
     problems = list(limits.against_columns(file, study))
+    problems += [f"The site: {one}" for one in limits.against_privacy(file.policy, study)]
     try:
         cohort, interpreted = Cohort.read(file, study)
     except DataError as error:

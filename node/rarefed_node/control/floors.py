@@ -32,7 +32,7 @@ def _against_settings(policy: Policy, settings: Settings, rows: int) -> Iterator
 
 def against_study(policy: Policy, study: Study, training_rows: int = _ANY_ROWS) -> Iterator[str]:
     """With no rows given, what it would refuse however many it had."""
-    if study.recipe == "regression":
+    if study.recipe == "regression" or study.privacy:
         return iter(())
     held_out = recipes.searches(study) + bool(study.folds)
     rows = max(
@@ -53,7 +53,7 @@ def depends_on_rows(policy: Policy, study: Study) -> bool:
 
 
 def against_site(policy: Policy, site: SiteData) -> Iterator[str]:
-    if site.study.goal != "train":
+    if site.study.goal != "train" or site.study.privacy:
         return
     rows, fewest = site.rows(TRAINING), policy.min_update_patients
     if site.cohort.count_patients(rows) < fewest:

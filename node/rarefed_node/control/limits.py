@@ -13,10 +13,24 @@ from rarefed_shared.steps.site import TRAINING
 from rarefed_shared.steps.train import Train
 from rarefed_shared.study import Study
 
+# Noise takes the place of the rules on small counts, which it does not at a larger ε than this.
+_USUAL_EPSILON = 10
 
-def refuse(objections: Iterator[str]) -> None:
+
+class RowsRefusedError(RefusedError):
+    """A refusal that depends on the site's rows."""
+
+
+def refuse(objections: Iterator[str], kind: type[RefusedError] = RefusedError) -> None:
     if listed := list(objections):
-        raise RefusedError("policy", "\n".join(listed))
+        raise kind("policy", "\n".join(listed))
+
+
+def against_privacy(policy: Policy, study: Study) -> Iterator[str]:
+    if policy.require_privacy and not study.privacy:
+        yield "it takes part only in studies with `privacy` (policy.require_privacy)."
+    if study.privacy and policy.max_epsilon is None and study.privacy.epsilon > _USUAL_EPSILON:
+        yield f"it allows ε up to {_USUAL_EPSILON} unless it sets a budget (policy.max_epsilon)."
 
 
 def against_columns(site: SiteFile, study: Study) -> Iterator[str]:
@@ -39,6 +53,9 @@ def against_rows(policy: Policy, patients: int) -> Iterator[str]:
 def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
     """Before approval, and again at every step. It reads no row."""
     plan = brief.plan
+    yield from against_privacy(policy, plan.study)
+    if plan.study.privacy and plan.mode != "together":
+        yield "the study is private, so no site sends figures of its own."
     if plan.trains:
         yield from floors.against_study(policy, plan.study)
     if policy.require_masking and plan.mode == "together" and not plan.masked:
@@ -57,7 +74,7 @@ def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
 
 def against_work(policy: Policy, brief: Brief, site: SiteData) -> Iterator[str]:
     rows = len(site.rows(TRAINING))
-    if rows < policy.min_cell:
+    if rows < policy.min_cell and not brief.plan.study.privacy:
         yield f"it would train on fewer than {policy.min_cell} rows (policy.min_cell)."
     if isinstance(brief.step, Train):
         yield from floors.against_round(policy, brief.step, site)

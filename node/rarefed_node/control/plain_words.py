@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rarefed_node.control import budget
 from rarefed_node.data.complaints import span
 from rarefed_node.views import AskedStudy
 from rarefed_shared import recipes
@@ -69,7 +70,7 @@ def summary(asked: AskedStudy) -> list[str]:
         lines += _of_training(asked)
     if study.evaluation.subgroups and study.goal != "describe":
         lines.append(f"Reports test figures by {', '.join(study.evaluation.subgroups)}.")
-    return [*lines, *_what_leaves(asked)]
+    return [*lines, *(_of_privacy(asked) if study.privacy else _what_leaves(asked))]
 
 
 def _bounds(study: Study) -> Iterator[str]:
@@ -84,10 +85,15 @@ def _of_training(asked: AskedStudy) -> Iterator[str]:
     study = asked.study
     stated = study.model_dump(mode="json")["training"]
     how = f"Trains for up to {asked.rounds_asked} rounds with the recipe {study.recipe}"
+    if study.privacy:
+        how = "Trains a logistic regression on noisy gradients"
+    elif study.recipe == "regression":
+        how = "Fits a regression to the complete cases"
+    tries = recipes.searches(study) and not study.privacy
     yield (
-        ("Fits a regression to the complete cases" if study.recipe == "regression" else how)
+        how
         + "".join(f", {name} {value}" for name, value in stated.items())
-        + (", after trying several models on training rows." if recipes.searches(study) else ".")
+        + (", after trying several models on training rows." if tries else ".")
     )
     if study.folds:
         yield f"Trains on all patients, and tests by {study.folds}-fold cross-validation."
@@ -117,3 +123,26 @@ def _what_leaves(asked: AskedStudy) -> Iterator[str]:
             "a patient's values may be able to tell from it that the patient took part."
         )
     yield "Counts under min_cell are withheld. No row is sent, and no code arrives."
+
+
+def _of_privacy(asked: AskedStudy) -> Iterator[str]:
+    privacy, standing = asked.study.privacy, asked.budget
+    assert privacy and standing
+    yield (
+        f"Is differentially private, with ε = {privacy.epsilon:g} and δ = {privacy.delta:g} for "
+        f"each patient. This approval is for run {asked.run_id} alone."
+    )
+    left = "It has no limit (policy.max_epsilon)."
+    if standing.left is not None:
+        left = f"{standing.left:g} of {standing.max_epsilon:g} is left."
+    yield (
+        f"It asks for {budget.cost(privacy):g} of this site's privacy budget, of which other runs "
+        f"have spent {standing.spent:g} and reserved {standing.reserved:g}. {left}"
+    )
+    sums = "; ".join(one.words for one in Plan(study=asked.study, roster=("site",)).may_release)
+    if asked.masked:
+        fewest = asked.fewest_contributors
+        yield f"Masked: the coordinator sees noisy sums over {fewest} sites or more of: {sums}."
+    else:
+        yield f"NOT masked, so this site adds all of the noise itself to: {sums}."
+    yield "Nothing else leaves, not even a count of rows. No row is sent, and no code arrives."

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -37,6 +37,13 @@ from rarefed_shared.study import Study
 log = structlog.get_logger()
 
 
+def _sketches(file: SiteFile, site: SiteData) -> Iterator[tuple[Subject, Sketch]]:
+    yield from history.sketches(file, site.study, site.cohort)
+    yield from earlier_horizons.sketches(file, site.study, site.cohort)
+    of_formulas = earlier_formulas.sketches(site.cohort, site.study)
+    yield from ((subject, own[0]) for _, subject, own in of_formulas)
+
+
 class Snapshots:
     def __init__(self, store: Store, folder: Path, stop: threading.Event) -> None:
         self._store, self._folder, self._stop = store, folder, stop
@@ -62,9 +69,8 @@ class Snapshots:
             cohort = Cohort.open(self._path(row["snapshot"]))
             trainer = Trainer(row["device"], row["engine"], row["threads"])
         # Rows that were held back count, since the site has them.
-        limits.refuse(
-            limits.against_rows(file.policy, row["patients"] if row else cohort.count_patients())
-        )
+        patients = row["patients"] if row else cohort.count_patients()
+        limits.refuse(limits.against_rows(file.policy, patients), limits.RowsRefusedError)
         trainer.stop = self._stop
         return self._salted(SiteData(name, study, cohort, trainer)), row is not None
 
@@ -72,7 +78,8 @@ class Snapshots:
         """The rows that a new run may use, given the earlier runs."""
         self._catch_up(file)
         study, cohort, changes = site.study, site.cohort, Changes()
-        if file.policy.min_cell <= 1:
+        # Under privacy, holding some patients back for the sake of others would void the bounds.
+        if file.policy.min_cell <= 1 or study.privacy:
             return site, changes
         with self._store.transaction() as db:
             query = "SELECT allow_overlap FROM studies WHERE digest = ?"
@@ -152,8 +159,7 @@ class Snapshots:
         with ThreadPoolExecutor(1) as disk:
             is_new = not self._path(snapshot).exists()
             saving = disk.submit(site.cohort.save, self._path(snapshot)) if is_new else None
-            sketches = list(history.sketches(file, site.study, site.cohort))
-            sketches += earlier_horizons.sketches(file, site.study, site.cohort)
+            sketches = [] if site.study.privacy else list(_sketches(file, site))
             if saving:
                 saving.result()
         with self._store.transaction() as db:
@@ -170,9 +176,8 @@ class Snapshots:
             db.execute("UPDATE studies SET allow_overlap = 0 WHERE digest = ?", (digest,))
             db.execute("INSERT OR IGNORE INTO settings VALUES ('salt', ?)", (site.salt,))
             history.record(db, run_id, sketches)
-            of_formulas = earlier_formulas.sketches(site.cohort, site.study)
-            history.record(db, run_id, ((subject, own[0]) for _, subject, own in of_formulas))
-            earlier_counts.record(db, file, site.study, site.cohort)
+            if not site.study.privacy:  # nothing exact leaves, so nothing could be subtracted
+                earlier_counts.record(db, file, site.study, site.cohort)
             if any(changes):
                 ledger.record(db, run_id, "held back", (), json.dumps(changes._asdict()))
                 log.warning(

@@ -59,7 +59,7 @@ _MIGRATIONS = (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
         digest TEXT NOT NULL REFERENCES studies (digest), first_seen TEXT NOT NULL,
         mode TEXT NOT NULL, roster TEXT NOT NULL, fewest INTEGER NOT NULL, masked INTEGER NOT NULL,
-        given TEXT NOT NULL,
+        given TEXT NOT NULL, only_run TEXT NOT NULL,
         run_id TEXT, rounds_asked INTEGER NOT NULL, rounds_approved INTEGER NOT NULL DEFAULT 0
     );
     CREATE INDEX requests_by_study ON requests (digest);
@@ -68,7 +68,7 @@ _MIGRATIONS = (
         (SELECT json_group_object(value, '*') FROM json_each(roster)),
         min(json_array_length(roster),
             coalesce(json_extract(study, '$.federation.min_sites'), 1e9)),
-        masked, '[]', NULL, rounds_asked, rounds_approved * (masked OR approved_unmasked)
+        masked, '[]', '', NULL, rounds_asked, rounds_approved * (masked OR approved_unmasked)
         FROM studies;
     ALTER TABLE studies DROP COLUMN first_seen;
     ALTER TABLE studies DROP COLUMN roster;
@@ -92,6 +92,15 @@ _MIGRATIONS = (
         PRIMARY KEY (run_id, position, derived, members)
     ) WITHOUT ROWID;
     CREATE TABLE alarms (run_id TEXT PRIMARY KEY, at TEXT NOT NULL, cause TEXT NOT NULL);
+    CREATE TABLE budgets (
+        run_id TEXT PRIMARY KEY, digest TEXT NOT NULL, epsilon REAL NOT NULL, delta REAL NOT NULL,
+        spent TEXT NOT NULL, secret BLOB NOT NULL, is_active INTEGER NOT NULL
+    );
+    CREATE TABLE draws (
+        run_id TEXT, position TEXT, asked BLOB NOT NULL, roster TEXT NOT NULL,
+        absent INTEGER NOT NULL, sharers INTEGER NOT NULL, terms BLOB NOT NULL,
+        PRIMARY KEY (run_id, position)
+    );
     """,
 )
 

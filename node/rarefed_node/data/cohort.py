@@ -30,6 +30,14 @@ Hashes = NDArray[np.uint64]
 _FORMAT = "2"  # of a snapshot. It only adds to format 1
 _BLOCK = 1 << 15  # rows that stay in the cache across the columns
 _OPTIONAL_ARRAYS = ("patients", "records", "tested")
+_LATER_NOTES = (
+    "others",
+    "excluded",
+    "fewest_excluded",
+    "excluded_patients",
+    "near",
+    "earlier_horizon",
+)
 
 
 def mix(hashes: Hashes) -> Hashes:
@@ -95,6 +103,15 @@ def _tested(interpreted: Reading, study: Study, patients: Hashes | None, used: M
     return tested & ~np.isin(patients, patients[used & ~tested])
 
 
+def _excluded_patients(failures: Indices, patients: Hashes | None, steps: int) -> tuple[int, ...]:
+    if patients is not None:
+        distinct, numbers = np.unique(patients, return_inverse=True)
+        furthest = np.zeros(len(distinct), np.intp)
+        np.maximum.at(furthest, numbers, failures)
+        failures = furthest
+    return tuple(np.bincount(failures, minlength=steps + 1)[:-1].tolist())
+
+
 @dataclass(frozen=True)
 class Cohort:
     columns: Columns  # those that the study analyses, without the derived ones
@@ -110,6 +127,7 @@ class Cohort:
     others: Sequence[str] = ()  # the columns that no feature needs
     excluded: Sequence[int] = ()  # rows, by the study's exclusions up to that for no outcome
     fewest_excluded: int = 0  # patients, by any exclusion that has some
+    excluded_patients: Sequence[int] = ()  # under privacy, by the exclusion of their last row
     has_exact_flow: bool = True  # see `earlier_counts`
     near: Mapping[str, Sequence[int]] = field(default_factory=dict)  # see `earlier_formulas`
     earlier_horizon: float | None = None  # see `earlier_horizons`
@@ -148,6 +166,9 @@ class Cohort:
             tested=_tested(interpreted, study, patients, used),
             others=tuple(name for name in columns if name not in predictors),
             excluded=tuple(excluded),
+            excluded_patients=_excluded_patients(failures, patients, steps)
+            if study.privacy
+            else (),
         )
         if excluded:
             counts = (cohort.count_patients(np.flatnonzero(failures == n)) for n in range(steps))
@@ -221,8 +242,7 @@ class Cohort:
     @property
     def _later_notes(self) -> dict[str, Any]:
         """Those of format 2, where they say anything."""
-        names = ("others", "excluded", "fewest_excluded", "near", "earlier_horizon")
-        notes = {name: note for name in names if (note := getattr(self, name))}
+        notes = {name: note for name in _LATER_NOTES if (note := getattr(self, name))}
         return notes if self.has_exact_flow else notes | {"has_exact_flow": False}
 
     def _digest(self, hashes: Hashes, notes: str) -> str:

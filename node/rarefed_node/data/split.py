@@ -50,6 +50,8 @@ def split(cohort: Cohort, study: Study) -> Split:
     is_chosen = np.zeros(len(strata), bool)  # by `test_when`
     if cohort.tested is not None and not study.folds:
         is_chosen = cohort.tested[order[first]]
+    elif study.privacy:  # under a quota, one more patient could push another to the other side
+        is_chosen, fraction = ranks[order[first]] < fraction * 2.0**64, 0
     # If all sites dealt from one fold, those with a single event would all put it there.
     dealt = int(ranks.min() % count) if study.folds else 0
     for stratum, held_out in enumerate(_test_patients(np.bincount(strata), fraction).tolist()):

@@ -4,15 +4,16 @@ A result leaves only under a release that its step declares, and only into the p
 that the release names. Each kind of result has one rule.
 """
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from rarefed_node.control.earlier_pools import Pools
-from rarefed_node.gate import columns, description, disclosure, pools, risks, signs
+from rarefed_node.gate import columns, description, disclosure, noise, pools, risks, signs
 from rarefed_node.site_data import SiteData
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.coverage import CURVES
@@ -49,12 +50,22 @@ class Gate:
     ) -> None:
         self.site, self.min_cell, self._changed = site, min_cell, changed
 
-    def answer(self, brief: Brief, tensors: Tensors, secret: bytes) -> Answer:
+    def answer(
+        self,
+        brief: Brief,
+        tensors: Tensors,
+        secret: bytes,
+        once: Callable[[Callable[[], Vector]], Vector] = operator.call,
+    ) -> Answer:
         """Does the step's work. The same brief, tensors and rows always give the same figures.
 
-        `secret` is known to the step's sites, and not to the aggregator.
+        `secret` is known to the step's sites, and not to the aggregator. Under privacy, `once`
+        is given the draw of the noisy terms, and repeats an earlier one if there is any.
         """
         plan, site = brief.plan, self.site
+        if plan.study.privacy:
+            terms = once(partial(noise.noisy_terms, brief, site, tensors))
+            return Answer(terms, Report(), *noise.own_results(brief, site, tensors))
         flow = self._external_flow if plan.mode == "score" else self._flow
         if brief.layout and brief.step.masking().sum == "none":
             raise AssertionError("the step has a sum that it would not mask")

@@ -6,7 +6,8 @@ Invariants, which hold across restarts because each is stored before its message
 - Pair masks cancel only between sites that were sent the same brief.
 - In a slot, a site stands by one list of contributors. It gives a share of a mask key only for a
   list that enough sites have signed, so at most one list with a dropout is ever opened.
-- A round's inputs are unmasked for one set of contributors, in whatever run.
+- A round's inputs are unmasked for one set of contributors, in whatever run. So is a private step's
+  noise, and only for a list that enough sites have signed.
 """
 
 import hashlib
@@ -124,6 +125,8 @@ class Masker:
         """All that a round's terms follow from. The run's id and the study's name do not count.
         Stored digests of this are compared with new ones, so it must not change."""
         brief, plan, study = self._brief, self._brief.plan, self._brief.plan.study
+        if study.privacy:
+            return digest("noise", self._run, plan.position)
         if (draws := brief.step.masking().draws) is None:
             return None
         weights = hashlib.sha256()
@@ -145,7 +148,7 @@ class Masker:
             self._site in present
             and listed == tuple(site for site in brief.members if site in present)
             and len(present) >= plan.fewest
-            and self._ring.connects(present)
+            and brief.hides(self._ring, present)
         ):
             raise TamperingError(
                 "too few sites contributed for their sum to hide this site's terms."
@@ -166,6 +169,12 @@ class Masker:
             )
             query = "SELECT contributors FROM unmasked WHERE inputs = ?"
             if self._db.execute(query, (row["inputs"],)).fetchone()[0] != chosen:
+                if plan.study.privacy:
+                    raise RefusedError(
+                        "policy",
+                        "it has agreed to unmask this step for other sites, and a second sum would "
+                        "take their noise off. Start a new run.",
+                    )
                 raise RedoError(
                     federation_pb2.REMEDY_NEW_RANDOMNESS,
                     "it has already unmasked this step for another set of sites",
@@ -179,7 +188,7 @@ class Masker:
 
     def shares(self) -> dict[str, bytes]:
         signed, present = self._stand_by_contributors(), set(self._request.contributors)
-        if len(present) < len(self._brief.members):
+        if len(present) < len(self._brief.members) or self._brief.plan.study.privacy:
             confirmations = self._request.confirmations
             signers = (
                 verifies(self._brief.keys[site], confirmations[site], signed)

@@ -35,7 +35,7 @@ function card(asked) {
     h("details", null, h("summary", null, "The study, exactly"), h("pre", null, JSON.stringify(asked.study, null, 1))),
     checker([], () => get(`studies/${asked.id}/check`)),
     h("div", { class: "actions" },
-      asked.state !== "approved" && form(asked.study.goal === "train" && asked.study.recipe !== "regression" ? rounds : [], "Approve", (values) => decide("approve", { rounds: Number(values.rounds ?? 1) }), { primary: true }),
+      asked.state !== "approved" && form(asked.study.goal === "train" && asked.study.recipe !== "regression" && !asked.study.privacy ? rounds : [], "Approve", (values) => decide("approve", { rounds: Number(values.rounds ?? 1) }), { primary: true }),
       asked.state !== "rejected" && form(reason, "Reject", (values) => decide("reject", values))));
 }
 

@@ -59,11 +59,15 @@ class Tagger:
     def _pad(self, site: str, stamp: bytes) -> int:
         return int.from_bytes(self._keyed(b"pad", site.encode(), stamp))
 
-    def tagged(self, site: str, pledge: bytes, terms: Fixed) -> tuple[Fixed, bytes]:
+    def tagged(
+        self, site: str, pledge: bytes, terms: Fixed, own: bytes = b""
+    ) -> tuple[Fixed, bytes]:
         """The terms with their tag after them, and the stamp from which the pad follows. Other
-        terms get another stamp, so no pad is used twice."""
+        terms get another stamp, so no pad is used twice. With a secret of the site's `own`, even
+        another site cannot check a guess at the terms against it."""
         hashed = self._hash(terms)
-        stamp = pledge + self._keyed(b"nonce", site.encode(), hashed.to_bytes(16))[:NONCE_BYTES]
+        nonce = self._keyed(b"nonce", site.encode(), hashed.to_bytes(16) + own)
+        stamp = pledge + nonce[:NONCE_BYTES]
         tag = (hashed + self._pad(site, stamp)) % _PRIME
         limbs = [tag >> (_LIMB_BITS * n) & ((1 << _LIMB_BITS) - 1) for n in range(TAG_LIMBS)]
         return np.concatenate([terms, np.array(limbs, np.int64)]), stamp

@@ -4,6 +4,7 @@ from typing import Protocol, assert_never
 
 from rarefed_shared import recipes
 from rarefed_shared.learners.network import NetworkLearner
+from rarefed_shared.learners.private import PrivateLearner
 from rarefed_shared.learners.regression import RegressionLearner
 from rarefed_shared.plan.stage import Sizes, Stage
 from rarefed_shared.steps.context import Context
@@ -24,6 +25,8 @@ class Learner(Protocol):
 
 def of(study: Study) -> Learner:
     match study.recipe:
+        case "default" if study.privacy:
+            return PrivateLearner()
         case "default":
             return NetworkLearner(searches=True, averages=recipes.averages(study))
         case "regression":

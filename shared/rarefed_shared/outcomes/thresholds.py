@@ -17,7 +17,7 @@ _GRID = np.arange(-_LIMIT + _STEP / 2, _LIMIT, _STEP)
 _NORMAL = np.linspace(-5, 5, 501)
 
 
-def _best_cut(centres: Doubles, rows: Doubles, rule: Threshold) -> float:
+def best_cut(centres: Doubles, rows: Doubles, rule: Threshold) -> float:
     """For `rows` at each of the rising `centres` of calibrated log-odds.
 
     It uses the events that the risks expect, not the few that were seen, so it is steady.
@@ -39,7 +39,7 @@ def spread_of(risks: Doubles, rule: Threshold) -> Spread:
     """Of one class's calibrated risks at one site."""
     scores = np.clip(log_odds(risks), -_LIMIT, _LIMIT)
     bins = np.minimum((scores + _LIMIT) / _STEP, len(_GRID) - 1).astype(np.intp)
-    cut = _best_cut(_GRID, np.bincount(bins, minlength=len(_GRID)).astype(np.float64), rule)
+    cut = best_cut(_GRID, np.bincount(bins, minlength=len(_GRID)).astype(np.float64), rule)
     return Spread(cut, float(scores.mean()), float(scores.std()))
 
 
@@ -64,7 +64,7 @@ def _shifted(shared: Spread, mean: float, rule: Threshold) -> float:
     Unmoved, it could lie below every risk of a site where the outcome is common.
     """
     here, there = (
-        _best_cut(np.clip(centre + shared.sd * _NORMAL, -25, 25), np.exp(-(_NORMAL**2) / 2), rule)
+        best_cut(np.clip(centre + shared.sd * _NORMAL, -25, 25), np.exp(-(_NORMAL**2) / 2), rule)
         for centre in (mean, shared.mean)
     )
     return shared.cut + here - there

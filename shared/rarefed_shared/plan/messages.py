@@ -1,5 +1,6 @@
 """What travels about a step: the brief that carries it to a site, and the site's report."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from rarefed_shared.results import Flow, Metrics, Performance
 from rarefed_shared.steps.context import Attempt
 from rarefed_shared.study import RUN_ID, SiteName
 from rarefed_shared.sums import Layout, Vector
+from rarefed_shared.wire.masks import Ring
 
 MAX_WARNINGS = 100
 
@@ -59,6 +61,11 @@ class Brief(Document):
     def masked(self) -> bool:
         return self.plan.masked and self.step.masking().sum != "none"
 
+    def hides(self, ring: Ring, contributors: Collection[str]) -> bool:
+        """Whether masks hide every part of their sum. Under privacy, also from any one site."""
+        is_tied = ring.is_unbroken if self.plan.study.privacy else ring.connects
+        return is_tied(contributors)
+
     def check(self, tensors: Tensors, terms: Vector, rows: int, contributors: int) -> None:
         """Refuses terms that no honest sites with `rows` training rows could have sent."""
         largest = terms.checked_magnitudes(len(self.members), contributors)
@@ -68,10 +75,14 @@ class Brief(Document):
 class Report(Document):
     """What a site publishes about itself in one step. It has passed the site's gate."""
 
-    flow: Flow
+    flow: Flow | None = Field(None, description="A private run's reports are empty.")
     warnings: tuple[SiteWarning, ...] = Field((), max_length=MAX_WARNINGS)
     loss: float | None = Field(None, description="Mean training loss during the round.")
     training: Metrics | None = Field(None, description="The received model on training rows.")
     calibration: Calibration | None = None
     performance: Performance | None = None
     constant: bool = Field(False, description="The model gives all rows the same risk.")
+
+    @property
+    def training_rows(self) -> int:
+        return self.flow.training_rows if self.flow else 0

@@ -4,6 +4,8 @@ train:    profiling → reviewing → the learner's stages → calibrating → e
 validate: profiling → reviewing → refitting → calibrating → evaluating
 describe: profiling → reviewing → describing
 
+A private run has the stages in `plan.private`.
+
 A step whose sum gives away counts of patients needs a census of the sites that are there. The plan
 takes one before such a step if it has none, and takes another if one of those sites then misses the
 step. Either way, the stage is then started again.
@@ -21,18 +23,20 @@ from rarefed_shared.model import signed
 from rarefed_shared.model.file import Card, Fit, Model, digest
 from rarefed_shared.plan import recalibrated
 from rarefed_shared.plan.describing import Describing
+from rarefed_shared.plan.private.counting import Counting
+from rarefed_shared.plan.private.gauging import Gauging, Scoring
+from rarefed_shared.plan.private.tabulating import Tabulating
 from rarefed_shared.plan.refitting import Refitting
 from rarefed_shared.plan.stage import AnyStep, Figures, Move, Stage
 from rarefed_shared.plan.stages import Calibrating, Evaluating, Profiling, Reviewing
 from rarefed_shared.steps import census, members
 from rarefed_shared.steps.census import Count, Probe
-from rarefed_shared.steps.context import FINAL, Context, Findings
+from rarefed_shared.steps.context import FINAL, Context, Findings, Spent
 from rarefed_shared.steps.evaluate import Evaluate
-from rarefed_shared.steps.releases import FLOW, OF_TRAINING, Release
+from rarefed_shared.steps.releases import FLOW, NOISY_FOLLOW_UP, OF_TRAINING, Release
 from rarefed_shared.steps.step import Step
 from rarefed_shared.study import Goal
 from rarefed_shared.sums import Total
-from rarefed_shared.wire import masks
 
 
 class Progress(NamedTuple):
@@ -52,6 +56,13 @@ class Plan(Context):
     def stages(self) -> tuple[Stage, ...]:
         learning = learners.of(self.study).stages()
         match self.mode:
+            case "together" if self.study.privacy:
+                private: dict[Goal, tuple[Stage, ...]] = {
+                    "train": (Tabulating(), *learning, Gauging(), Scoring()),
+                    "validate": (Gauging(), Scoring()),
+                    "describe": (Tabulating(),),
+                }
+                return (Counting(), *private[self.study.goal])
             case "together":
                 later: dict[Goal, tuple[Stage, ...]] = {
                     "train": (*learning, Calibrating(), Evaluating()),
@@ -71,11 +82,12 @@ class Plan(Context):
         """All that its steps can have a site send. A new site adds to no sum."""
         if self.mode == "score":
             return [FLOW, *(one for one in Evaluate.may_release if one.readable)]
-        steps: list[type[Step]] = [
-            *(step for stage in self.stages for step in stage.steps),
-            Count,
-            Probe,
-        ]
+        steps: list[type[Step]] = [step for stage in self.stages for step in stage.steps]
+        if self.study.privacy:
+            is_timed = self.study.follow_up and self.study.goal != "describe"
+            noisy = dict.fromkeys(one for step in steps for one in step.may_release)
+            return [one for one in noisy if is_timed or one != NOISY_FOLLOW_UP]
+        steps += [Count, Probe]
         releases = dict.fromkeys(one for step in steps for one in step.may_release)
         return [
             FLOW,
@@ -93,11 +105,10 @@ class Plan(Context):
         return bool(self.mode == "together" and self.step and self.step.masking().sum == "pooled")
 
     @property
-    def fewest(self) -> int:
-        """The contributors without which a step cannot close."""
-        sites = len(self.roster)
-        stated = min(self.study.federation.min_sites or sites, sites)
-        return max(stated, masks.quorum(sites)) if self.masked else stated
+    def spent_with_step(self) -> Spent:
+        """Of a private run, once the open step's sum is known."""
+        cost = self.step and self.step.sensitivity(self)
+        return self.findings.spent.plus(cost.side, cost.share) if cost else self.findings.spent
 
     @property
     def position(self) -> str:
@@ -127,6 +138,8 @@ class Plan(Context):
         else:
             if known and known.sites != total.sites and not self.needs_census:
                 plan = self.finding(census=None)
+            if self.study.privacy:
+                plan = plan.finding(spent=self.spent_with_step)
             return plan._follow(place, stage.advance(plan, self.step, tensors, total), tensors)
         return plan._follow(place, stage.start(plan, tensors), tensors)
 
@@ -206,7 +219,7 @@ def alone(federated: Context, site: str, training_rows: int) -> Plan:
     """The plan for a site's own model, under the federation's scaling."""
     found = federated.findings
     return Plan(
-        study=federated.tested_study,
+        study=federated.tested_study.model_copy(update={"privacy": None}),
         mode="alone",
         roster=(site,),
         added_rounds=federated.added_rounds,

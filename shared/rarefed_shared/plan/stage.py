@@ -16,6 +16,10 @@ from rarefed_shared.steps.census import Count, Probe
 from rarefed_shared.steps.context import Context
 from rarefed_shared.steps.describe import Describe, Locate
 from rarefed_shared.steps.evaluate import Evaluate
+from rarefed_shared.steps.private.counts import Follow, Headcount
+from rarefed_shared.steps.private.gauge import Gauge
+from rarefed_shared.steps.private.gradient import Gradient
+from rarefed_shared.steps.private.tabulate import Tabulate
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.refit import Refit
 from rarefed_shared.steps.regression import Derive, Vet
@@ -42,7 +46,12 @@ AnyStep = Annotated[
     | Refit
     | Calibrate
     | Survey
-    | Evaluate,
+    | Evaluate
+    | Headcount
+    | Follow
+    | Tabulate
+    | Gradient
+    | Gauge,
     Field(discriminator="kind"),
 ]
 

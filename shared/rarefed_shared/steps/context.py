@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -18,12 +18,32 @@ from rarefed_shared.results import Blend, Description, Trial
 from rarefed_shared.stats.lines import Point
 from rarefed_shared.study import SiteName, Study
 from rarefed_shared.training import Settings
+from rarefed_shared.wire import masks
 
 ADDITIVE = f"{LASTING}additive"  # the tensor of every additive model's weights
 FINAL = "final"  # the name of the model that the run is for
 
 # To carry out the study together, to score its model at a new site, or to train a site's own.
 Mode = Literal["together", "score", "alone"]
+
+Side = Literal["all", "training", "test"]
+LEAST_FOLLOWED = 0.05  # the chance of being followed to the horizon, under privacy
+
+
+class Spent(Document):
+    """Shares of a private run's ρ, by the patients whom they were spent on."""
+
+    all: float = Field(0, ge=0)
+    training: float = Field(0, ge=0)
+    test: float = Field(0, ge=0)
+
+    def plus(self, side: Side, share: float) -> Self:
+        return self.model_copy(update={side: round(getattr(self, side) + share, 12)})
+
+    @property
+    def most(self) -> float:
+        """On any one patient, who is for training or for testing and never both."""
+        return self.all + max(self.training, self.test)
 
 
 class Fitted(Document):
@@ -83,6 +103,14 @@ class Findings(Document):
     preview: Preview | None = None
     description: Description | None = None
 
+    # Under privacy.
+    spent: Spent = Spent()
+    patients: tuple[int, ...] = Field((), description="By class.")
+    followed: tuple[Annotated[float, Field(ge=LEAST_FOLLOWED)], ...] = Field(
+        (), description="The chance of that, at even steps from the start to the horizon."
+    )
+    window: tuple[float, float] | None = Field(None, description="Of the log-odds to be scored.")
+
     @model_validator(mode="after")
     def _has_final(self) -> Self:
         if self.models and FINAL not in self.models:
@@ -110,6 +138,21 @@ class Context(Document):
     @property
     def masked(self) -> bool:
         return self.study.masked(len(self.roster))
+
+    @property
+    def fewest(self) -> int:
+        """The contributors without which a step cannot close."""
+        sites = len(self.roster)
+        stated = min(self.study.federation.min_sites or sites, sites)
+        return max(stated, masks.quorum(sites)) if self.masked else stated
+
+    @property
+    def noise_sharers(self) -> int:
+        """Under privacy, so many sites' noise is enough: the fewest contributors, less one that
+        may work with the aggregator. If two lists of contributors could have only that one signer
+        in common, a site's masks could be taken off, so each adds all of the noise."""
+        lists_overlap = 2 * self.fewest - len(self.roster) >= 2
+        return self.fewest - 1 if self.masked and lists_overlap else 1
 
     @property
     def settings(self) -> Settings:

@@ -66,4 +66,10 @@ PERFORMANCE = Release(
     "performance",
 )
 
+NOISY_COUNTS = Release("its patients by class, and those that each criterion excludes")
+NOISY_FOLLOW_UP = Release("when its patients' follow-up ended")
+NOISY_COLUMNS = Release("each column's histogram, gaps, mean and variance")
+NOISY_GRADIENTS = Release("the gradients of a logistic regression")
+NOISY_RISKS = Release("its patients by outcome, risk and label, their errors, and the AUROC")
+
 OF_TRAINING = (PROGRESS, IMPORTANCE, CONSTANT)  # a step that may make them does so only after it

@@ -1,6 +1,6 @@
 """What a step's work may ask of a site. A node implements it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tensors
@@ -49,6 +49,14 @@ class SiteRows(Protocol):
     @property
     def columns(self) -> Columns:
         """Those that the study analyses, derived ones included."""
+
+    @property
+    def patient_shares(self) -> Doubles:
+        """Of each row: one over its patient's number of rows."""
+
+    @property
+    def excluded_patients(self) -> Sequence[int]:
+        """Under privacy: those with no row left, by the exclusion that took their last."""
 
     def checked(self, watch: Watch) -> Indices:
         """The patients whom each of its checks counts."""

@@ -1,4 +1,4 @@
-"""What every kind of step must say about itself. Nothing has a default: none would be safe."""
+"""What every kind of step must say about itself. A default here can only refuse."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from rarefed_shared.notices import Activity
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Exact
 from rarefed_shared.steps.releases import Release
+from rarefed_shared.steps.sensitivity import Sensitivity
 from rarefed_shared.steps.site import SiteRows
 from rarefed_shared.sums import Layout, Vector
 
@@ -75,6 +76,14 @@ class Step(Document, ABC):
     ) -> None:
         """Refuses terms that no honest sites with `rows` training rows could have sent. `largest`
         is each part's greatest magnitude."""
+
+    def sensitivity(self, context: Context) -> Sensitivity | None:
+        """Without one, no node does the step in a private run."""
+        return None
+
+    def own_work(self, context: Context, site: SiteRows, tensors: Tensors) -> Work | None:
+        """In a private run: exact results, for the site alone."""
+        return None
 
     def layout(self, context: Context) -> Layout:
         """The parts of its sum. It follows from the releases, so no part goes undeclared."""

@@ -59,10 +59,21 @@ class Ring:
             frontier.extend(reached)
         return not unreached
 
+    def is_unbroken(self, contributors: Collection[str]) -> bool:
+        """Whether each contributor masks against the next, all the way round. They are then tied
+        together without any one of them."""
+        present = set(contributors)
+        ring = [site for site in _order(self.members, self.seed) if site in present]
+        return all(ring[place - 1] in self.circles[site] for place, site in enumerate(ring))
+
+
+def _order(members: tuple[str, ...], seed: bytes) -> list[str]:
+    return sorted(members, key=lambda name: hashlib.sha256(seed + name.encode()).digest())
+
 
 @lru_cache(maxsize=16)
 def _circles(members: tuple[str, ...], seed: bytes) -> dict[str, tuple[str, ...]]:
-    ring = sorted(members, key=lambda name: hashlib.sha256(seed + name.encode()).digest())
+    ring = _order(members, seed)
     return {
         site: tuple(sorted({ring[(place + d) % len(ring)] for d in range(-_REACH, _REACH + 1)}))
         for place, site in enumerate(ring)

@@ -19,6 +19,7 @@ async function save(route, name) {
 function actions(run, canOperate) {
   const command = (route, body) => post(`runs/${run.id}/${route}`, body).then(refresh);
   const rounds = field("More rounds", { name: "rounds", type: "number", min: 1, value: 3, required: true });
+  const takesRounds = run.study.goal === "train" && run.study.recipe !== "regression" && !run.study.privacy;
   const hasModel = run.study.goal !== "describe";
   const version = run.result_versions.at(-1);
   const route = (part) => `runs/${run.id}${part}?version=${version.number}`;
@@ -35,7 +36,7 @@ function actions(run, canOperate) {
         download("JSON", "", `result-${run.id}.json`)),
     canOperate &&
       h("div", { class: "actions" },
-        run.study.goal === "train" && run.study.recipe !== "regression" && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
+        takesRounds && form(rounds, "Add rounds", (values) => command("rounds", { rounds: Number(values.rounds) })),
         isActive(run) && form([], "Cancel run", () => command("cancel")),
         !isActive(run) && run.state !== "finished" && form([], "Resume", () => command("resume"))),
   ];
@@ -91,13 +92,14 @@ export async function runPage(id) {
     h("h1", null, run.name, " ", badge(run.state)),
     h("p", { class: "note", role: "status" },
       `Run ${run.id}. ${run.rounds ? `Round ${run.round} of ${run.rounds}. ` : ""}${run.masked ? "Masked." : "Not masked."}`,
+      run.privacy && ` Private: it has spent ε = ${run.privacy.epsilon}.`,
       run.activity && ` Now ${run.activity}.`),
     isActive(run) && h("progress", { value: run.round, max: run.rounds, "aria-label": "Rounds" }),
     h("p", { class: "alert" }, run.error ?? run.notices.find((one) => one.code === "constant-model")?.message),
   ];
   await load();
   return [
-    part(["id", "name", "state", "round", "rounds", "masked", "activity", "error", "notices"], heading),
+    part(["id", "name", "state", "round", "rounds", "masked", "privacy", "activity", "error", "notices"], heading),
     part(["id", "study", "state", "result_version", "result_versions"], (run) => actions(run, canOperate)),
     part(["id", "waiting_reasons"], (run) => waiting(run, canOperate)),
     // The aggregator's templates escape every name in this markup.
