@@ -6,7 +6,7 @@ if __name__ == "__main__":
     # These hold OpenBLAS to an older processor's kernels. They must go before NumPy loads.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    from tests.benchmarks import accuracy, breadth, federation, local, pooling, validity
+    from tests.benchmarks import accuracy, breadth, federation, local, pooling, privacy, validity
 
     quick = [
         federation.job,
@@ -26,6 +26,8 @@ if __name__ == "__main__":
         breadth.breadth,
         accuracy.accuracy,
         pooling.pooling,
+        privacy.privacy,
+        privacy.private_job,
         validity.validity,
         validity.membership,
     ]

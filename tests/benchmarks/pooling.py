@@ -24,7 +24,7 @@ TABLES = (
 
 
 @cache
-def _data(name):
+def data(name):
     if name == "wide":
         return clinical_tables.wide()
     if name in ("paper", "heart", "stroke", "thyroid"):
@@ -33,7 +33,7 @@ def _data(name):
 
 
 def _split(name, seed):
-    study, cohorts = _data(name)
+    study, cohorts = data(name)
     keys = {"seed": seed, "test_fraction": 0.25, "evaluation": {"local_baseline": False}}
     return Study(**study.model_dump() | keys), cohorts
 

@@ -13,9 +13,10 @@ import time
 import httpx
 import pytest
 
-from rarefed import Client
+from rarefed import Client, NodeClient
 from rarefed.simulation.in_process import federate
-from tests.support import cohorts, postgres
+from tests.support import cohorts, postgres, private
+from tests.support.figures import DEFAULT_POLICY
 from tests.support.processes import rarefed
 from tests.support.relay import Relay
 from tests.support.waiting import free_port, until
@@ -230,3 +231,46 @@ def test_nodes_whose_arithmetic_differs_finish_together(fleet):
         run = client.wait(client.start(study).id)
         assert (run.state, run.masked, len(run.sites)) == ("finished", True, 3), run.error
     assert not any(node.status().alarms for node in nodes.values())
+
+
+def test_private_runs_under_kills_a_full_disk_and_a_restored_backup(fleet):
+    """The budget has room for just these runs. One node's arithmetic differs."""
+    client, rows = fleet.aggregator(), cohorts.frames(private.SIZES)
+    policy, dice = DEFAULT_POLICY | {"max_epsilon": 12}, random.Random(0)
+    nodes = fleet.nodes(client, {"north": rows.pop("north")}, policy=policy)
+    fleet.environment = {
+        "OPENBLAS_CORETYPE": "Prescott",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4",
+    }
+    nodes |= fleet.nodes(client, rows, policy=policy)
+
+    def goes_on(run_id):
+        before = until(lambda: client.run(run_id), 60).activity
+        until(lambda: (run := client.run(run_id)).activity != before or run.state == "finished", 60)
+
+    runs = [client.start(private.study(seed=seed)).id for seed in range(3)]
+    for _ in range(12):
+        goes_on(dice.choice(runs))
+        time.sleep(dice.uniform(0, 0.03))
+        fleet.kill(victim := dice.choice(["aggregator", *nodes]))
+        fleet.start(victim)
+    assert {until(lambda: client.wait(one), 60).state for one in runs} == {"finished"}  # noqa: B023
+
+    last = client.start(private.study()).id
+    until(lambda: "training" in client.run(last).activity)
+    process, unlimited = fleet.processes["south"], resource.RLIM_INFINITY
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, unlimited))
+    until(lambda: client.run(last).waiting_codes.get("south") == "disk")
+    folders = "--state", fleet.folder / "aggregator", "--out", fleet.folder / "restored"
+    rarefed("aggregator", "backup", *folders)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    first = client.wait(last)
+    fleet.kill("aggregator")
+    client = fleet.aggregator(name="restored")
+    again = until(lambda: client.wait(last), 60)
+    assert (again.model_sha256, again.pooled) == (first.model_sha256, first.pooled)
+    refused = client.wait(client.start(private.study(0.01)).id)
+    assert first.state == "finished" and "has 0 left" in refused.error
+    for name in nodes:
+        node = NodeClient.of_state(fleet.folder / name / "state")
+        assert node.status().budget.spent == 12 and not node.status().alarms

@@ -22,10 +22,14 @@ class Noisy(NamedTuple):
 
     @property
     def denoised(self) -> Doubles:
-        """Counts, without those that noise alone could give, unless that would leave few."""
+        """Counts in a row, none of them negative. Those that noise alone could give are dropped if
+        the others hold nearly all patients."""
         kept = np.where(self.values > 2.5 * self.error, self.values, 0)
-        is_most = kept.sum() > max(self.values.sum() / 2, 0)
-        return kept if is_most else np.maximum(self.values, 1e-9)
+        if kept.sum() > max(0.85 * self.values.sum(), 0):
+            return kept
+        below = np.append(0, np.cumsum(self.values))
+        rising = np.maximum.accumulate(below) + np.minimum.accumulate(below[::-1])[::-1]
+        return np.asarray(np.diff(rising.clip(0, 2 * max(below[-1], 0))) / 2 + 1e-9)
 
 
 def propagated(

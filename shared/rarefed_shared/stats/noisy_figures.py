@@ -113,18 +113,18 @@ def _curves(event: str, table: RiskTable) -> Curves | None:
 
 
 def group(sums: Sums, knots: Knots, names: tuple[str, ...], heaviest: float) -> Group:
-    classes, errors = sums["classes"], sums["errors"]
+    classes, errors = sums["labels"].added(1), sums["errors"]
     counts, scored = np.maximum(classes.values, 0), scored_classes(len(names))
     patients, noise = float(counts.sum()), classes.added(0).error
     if patients < CLEAR * noise:
         return Group(metrics=Assessment.missing(SWAMPED))
     top, brier = min(len(scored), 2), float(errors.values) / patients
-    usual = min(max(brier, errors.error / patients), top)
+    usual = min(max(brier, 0), top)
     variance = heaviest * usual * (top - usual) / patients
     variance += (errors.error**2 + (usual * noise) ** 2) / patients**2
     figures = _of_labels(sums["labels"], heaviest) | {
         "auroc": _auroc(sums, counts[list(scored)] / patients, heaviest),
-        "brier": _within(brier, variance, top),
+        "brier": _within(brier, variance, top) if errors.values > CLEAR * errors.error else SWAMPED,
     }
     tables = [
         RiskTable(knots, sums["table"].at(place), sums["residuals"].at(place))

@@ -19,8 +19,8 @@ from rarefed_shared.sums import Total
 
 # Patients of the rarest class for each unit of noise: with fewer than the first a run stops, and
 # with fewer than the second it warns. For training, the noise is that of all inputs together.
-_FEWEST, _ENOUGH = 2, 20
-_ENOUGH_TO_COUNT = 50
+_FEWEST, _ENOUGH = 2, 15
+_ENOUGH_TO_COUNT = 30
 
 
 class Counting:
@@ -63,9 +63,11 @@ def _enough(context: Context, patients: Noisy) -> tuple[Notice, ...]:
     rarest, noise = float(patients.values[place]), patients.error * math.sqrt(shares.HEADCOUNT)
     fewest, enough, harm = 2 * patients.error, _ENOUGH_TO_COUNT * noise, "figures will be uncertain"
     if study.goal == "train":
+        enough /= study.test_fraction or 1
         noise *= math.sqrt(study.inputs) / (1 - (study.test_fraction or 0))
-        fewest, enough = max(fewest, _FEWEST * noise), max(enough, _ENOUGH * noise)
-        harm = "model will be worse than without privacy"
+        fewest = max(fewest, _FEWEST * noise)
+        if rarest < _ENOUGH * noise:
+            enough, harm = _ENOUGH * noise, "model may be worse than without privacy"
     if rarest >= enough:
         return ()
     of_class = f' of class "{context.outcome.strata_names[place]}"' * bool(study.target)

@@ -102,7 +102,9 @@ def columns(context: Context, step: Tabulate, total: Total) -> list[Column]:
     found, start = [], 0
     for name, count in step.cells(context).items():
         cells, start = sums["cells"].at(slice(start, start + count)), start + count
-        moments = None
+        # Each feature's cells add up to the patients, whose count has less noise.
+        excess = cells.values.sum(axis=0) - sums["patients"].values
+        cells, moments = cells._replace(values=cells.values - excess / count), None
         if name in places:
             moments = sums["sums"].at(places[name]), sums["squares"].at(places[name])
         cuts, centre = step.cuts.get(name, ()), step.centres.get(name, 0)

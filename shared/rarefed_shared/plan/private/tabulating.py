@@ -28,7 +28,7 @@ class Tabulating:
         if not numbers:
             return Move(_last(context, {}, {}))
         cuts = dict.fromkeys(numbers, histograms.even_cuts(_BINS))
-        return Move(Tabulate(share=shares.ZOOM, cuts=cuts))
+        return Move(Tabulate(share=shares.zoom(context), cuts=cuts))
 
     def advance(self, context: Context, step: Tabulate, tensors: Tensors, total: Total) -> Move:
         columns = tables.columns(context, step, total)
@@ -51,15 +51,14 @@ def _last(context: Context, cuts: dict[str, tuple[int, ...]], centres: dict[str,
 
 def _finer(context: Context, step: Tabulate, columns: list[Column], sites: int) -> Tabulate:
     found = {one.name: one.histogram() for one in columns if one.feature.range}
-    cuts = {name: one.finer(_BINS) for name, one in found.items()}
-    if step.iteration < _ZOOMS:
-        return Tabulate(share=shares.ZOOM, iteration=step.iteration + 1, cuts=cuts)
-    centres = {name: round(float(one.quantiles([0.5])[0])) for name, one in found.items()}
-    last = _last(context, cuts, centres)
+    more = step.model_copy(update={"iteration": step.iteration + 1})
+    if step.iteration == _ZOOMS:
+        centres = {name: round(float(one.quantiles([0.5])[0])) for name, one in found.items()}
+        more = _last(context, step.cuts, centres)
     # Finer bins help until the noise in the sum of half of them is as large as one.
-    patients = min(context.findings.patients) if last.by_class else sum(context.findings.patients)
-    bins = int(np.clip((patients / last.errors(context, sites)["cells"]) ** (2 / 3), 8, _MOST_BINS))
-    return _last(context, {name: one.finer(bins) for name, one in found.items()}, centres)
+    patients = min(context.findings.patients) if more.by_class else sum(context.findings.patients)
+    bins = int(np.clip((patients / more.errors(context, sites)["cells"]) ** (2 / 3), 4, _MOST_BINS))
+    return more.model_copy(update={"cuts": {name: one.finer(bins) for name, one in found.items()}})
 
 
 def _mostly_missing(columns: list[Column]) -> Iterator[Notice]:

@@ -15,11 +15,6 @@ from rarefed_shared.steps.sensitivity import Bound
 from rarefed_shared.steps.site import SiteRows
 
 
-def by_class(context: Context, site: SiteRows, rows: Indices, weights: Doubles) -> Doubles:
-    outcome = context.outcome
-    return np.bincount(outcome.strata(site.y)[rows], weights, outcome.outputs).astype(float)
-
-
 def _follow_up(context: Context, site: SiteRows, rows: Indices) -> tuple[Doubles, Mask]:
     """Each row's time as a share of the horizon, and whether it was censored before that."""
     target = context.study.follow_up
@@ -60,7 +55,8 @@ class Headcount(PrivateStep):
     def terms(
         self, context: Context, site: SiteRows, rows: Indices, tensors: Tensors
     ) -> dict[str, Doubles]:
-        included = by_class(context, site, rows, site.patient_shares[rows])
+        classes, shares = context.outcome.strata(site.y)[rows], site.patient_shares[rows]
+        included = np.bincount(classes, shares, context.outcome.outputs).astype(float)
         return {"patients": np.append(included, site.excluded_patients)}
 
 

@@ -29,7 +29,7 @@ from rarefed_shared.study import VALIDATED
 
 WHOLE = ""  # beside the features of the subgroups
 
-_OF_SUBGROUPS = 0.8  # their cost together, where that of the whole is 1
+_OF_SUBGROUPS = 0.6  # their cost together, where that of the whole is 1
 
 
 def _raw(context: Context, site: SiteRows, rows: Indices, tensors: Tensors) -> Doubles:
@@ -47,7 +47,7 @@ def _raw(context: Context, site: SiteRows, rows: Indices, tensors: Tensors) -> D
     return finite(raw).round(6)
 
 
-def _pairs(risks: Doubles, event: Mask, weights: Doubles) -> tuple[float, float]:
+def pair_terms(risks: Doubles, event: Mask, weights: Doubles) -> tuple[float, float]:
     """The pairs in the right order less those in the wrong one, and all pairs, each over the
     site's patients. One is in fewer pairs than there are patients, so moves each by under 1."""
     if not (ranking := Ranking.of(risks, event, np.zeros(len(risks), np.intp), weights)):
@@ -75,16 +75,15 @@ class Gauge(PrivateStep):
 
     def _kinds(self, context: Context) -> dict[str, Bound]:
         classes, scored = context.outcome.outputs, len(context.outcome.reported_risks)
-        table = Bound((scored, 2, self.knots.number), math.sqrt(scored), 0.22)
+        table = Bound((scored, 2, self.knots.number), math.sqrt(scored), 0.18)
         residuals = Bound((scored,), math.sqrt(min(scored, 2)), 0.12)
         if not self.labelling:
-            return {"table": table, "residuals": residuals._replace(portion=0.22)}
+            return {"table": table, "residuals": residuals._replace(portion=table.portion)}
         return {"table": table, "residuals": residuals} | {
-            "ranking": Bound((scored,), math.sqrt(scored), 0.34),
-            "pairs": Bound((scored,), math.sqrt(scored), 0.08),
-            "classes": Bound((classes,), 1, 0.08),
-            "labels": Bound((classes, classes), 1, 0.11),
-            "errors": Bound((), min(scored, 2), 0.05),
+            "ranking": Bound((scored,), math.sqrt(scored), 0.3),
+            "pairs": Bound((scored,), math.sqrt(scored), 0.17),
+            "labels": Bound((classes, classes), 1, 0.16),
+            "errors": Bound((), min(scored, 2), 0.07),
         }
 
     def bounds(self, context: Context) -> dict[str, Bound]:
@@ -118,11 +117,10 @@ class Gauge(PrivateStep):
         if not self.labelling:
             return terms
         cells = truth * classes + outcome.labels(under(self.labelling), self.labelling)
-        ranking, pairs = zip(*(_pairs(*one, weights) for one in scored), strict=True)
+        ranking, pairs = zip(*(pair_terms(*one, weights) for one in scored), strict=True)
         return terms | {
             "ranking": ranking,
             "pairs": pairs,
-            "classes": np.bincount(truth, weights, classes),
             "labels": np.bincount(cells, weights, classes**2).reshape(classes, classes),
             "errors": metrics.squared_errors(risks, truth) @ weights,
         }
