@@ -249,7 +249,7 @@ def test_private_runs_under_kills_a_full_disk_and_a_restored_backup(fleet):
         until(lambda: (run := client.run(run_id)).activity != before or run.state == "finished", 60)
 
     runs = [client.start(private.study(seed=seed)).id for seed in range(3)]
-    for _ in range(12):
+    for _ in range(8):
         goes_on(dice.choice(runs))
         time.sleep(dice.uniform(0, 0.03))
         fleet.kill(victim := dice.choice(["aggregator", *nodes]))

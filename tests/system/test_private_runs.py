@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 from rarefed.simulation.in_process import federate
 from rarefed_node.gate import noise
 from rarefed_shared import accounting
+from rarefed_shared.formulas import evaluation
 from tests.benchmarks import pooling, privacy
 from tests.support import clinical_tables, cohorts, private
 
@@ -67,12 +68,11 @@ def test_an_audit_with_a_planted_patient(monkeypatch, has_noise):
         np.array([evidence(study, worlds, is_in) for _ in range(runs)]).T for is_in in (False, True)
     )
     found = empirical_epsilon(outside, inside, rises.mean() / 2)
-    print(
-        f"Empirical ε {found:.2f}; the patient uses {rises.mean() ** 2 / 2 / accounting.rho_of(1, 1e-6):.0%} of ρ"
-    )
+    used = rises**2 / 2 / accounting.rho_of(1, 1e-6)
+    print(f"Empirical ε {found:.2f}; the patient uses {used.mean():.0%} of ρ")
     assert (found < 1) == has_noise
     # So few runs bound ε loosely. These would also show noise that is a third too small.
-    assert 0.4 < rises.max() / math.sqrt(2 * accounting.rho_of(1, 1e-6)) <= 1
+    assert 0.3 < used.max() <= 1
     assert (0.75 < np.append(outside, inside).std() < 1.25) == has_noise
 
 
@@ -104,7 +104,8 @@ def test_intervals_cover_what_the_model_does_on_fresh_patients(monkeypatch, goal
     for seed in range(40):
         study = private.study(epsilon, seed=seed, **private.GOALS[goal])
         run, model = federate(study, cohorts_of(seed, rows)[1])
-        risks, threshold = model.predict(columns)[0][1], model.threshold(None)
+        features = evaluation.with_derived(model.card.sheet, model.card.features, columns)
+        risks, threshold = model.predict(features)[0][1], model.threshold(None)
         if goal == "validate":
             given = expit(-2 + (fresh.age - 60) / 10 + fresh.smoker).to_numpy()
             assert 0.8 < fresh.outcome.sum() / risks.sum() < 1.25

@@ -48,6 +48,7 @@ function studiesPage() {
         `The aggregator sent a false task in run ${one.run_id} (${time(one.at)}): ${one.cause} `,
         "This node did not answer it, and does no more for that run. Tell the other hospitals.")),
     h("p", { class: "note" }, `Link: ${status.link}`),
+    h("p", { class: "note" }, `Privacy budget, in ε: ${status.budget.spent} spent, ${status.budget.reserved} reserved, ${status.budget.left ?? "no limit on what is"} left.`),
     form([], status.paused ? "Resume" : "Pause all work", () => post(status.paused ? "resume" : "pause").then(refresh)),
   ];
   const work = (list) => list.map((one) => h("p", { role: "status" }, `${one.study} (run ${one.run_id}), ${one.step}: ${one.state}.`));
