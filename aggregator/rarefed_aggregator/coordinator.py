@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import TypeVar
 
 import structlog
 
@@ -12,7 +14,7 @@ from rarefed_aggregator.access.sites import Sites
 from rarefed_aggregator.driver import Command, Driver
 from rarefed_aggregator.links import Link, Message
 from rarefed_aggregator.monitoring import Monitoring
-from rarefed_aggregator.run import commands, given, results
+from rarefed_aggregator.run import commands, given
 from rarefed_aggregator.run.state import Arrays, Change, RunRecord
 from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_proto.v1 import federation_pb2 as pb
@@ -35,6 +37,8 @@ MAX_ACTIVE_RUNS = 100
 _MAX_REASON = 4000
 _TOLD_DELETIONS = 5000  # to a node when it connects
 _VERSION = version("rarefed")
+
+Shown = TypeVar("Shown", bound=views.RunOutline)
 
 
 class Coordinator:
@@ -99,10 +103,10 @@ class Coordinator:
 
     def message_for(self, link: Link, run_id: str) -> Message | None:
         driver, site = self.drivers.get(run_id), link.site
+        ending = link.endings.pop(run_id, "")
         if not (driver and driver.machine and driver.run.includes(site)):
-            return pb.AggregatorFrame(
-                withdrawal=pb.Withdrawal(run_id=run_id, deleted=run_id in self.deleted)
-            ), {}
+            withdrawal = pb.Withdrawal(run_id=run_id, deleted=run_id in self.deleted, ending=ending)
+            return pb.AggregatorFrame(withdrawal=withdrawal), {}
         if not driver.awaits(link):
             return None
         task, tensors = driver.machine.task(site)
@@ -140,26 +144,37 @@ class Coordinator:
 
     async def start(self, study: Study, actor: str, key: str | None) -> tuple[RunRecord, bool]:
         """The run, and whether it is new. A repeated idempotency key returns the earlier run."""
-        named = dict.fromkeys(one.run for one in study.given.values() if one.run)
-        earlier = {run_id: await asyncio.to_thread(self._earlier, run_id) for run_id in named}
-        study = await asyncio.to_thread(given.completed, study, earlier)
+        study, earlier = await asyncio.to_thread(self._completed, study)
         async with self._turn:
             if key and (run_id := await asyncio.to_thread(self.store.with_key, key)):
                 run = await self.get(run_id)
                 if run.study.digest() != study.digest():
                     raise InputError("This Idempotency-Key was already used for another study.")
                 return run, False
-            roster, invited = await self.roster(study.federation.sites)
-            enrolled = await asyncio.to_thread(self._sites.public_keys)
-            keys = {site: enrolled.get(site, "") for site in roster}
-            change = commands.start(
-                secrets.token_hex(6), study, keys, datetime.now(UTC), _VERSION, earlier
-            )
-            if invited:
-                message = f"Not in this run, as they have not joined: {', '.join(invited)}."
-                change.warn(Notice(code="not-joined", message=message))
+            change = await self._first_change(study, earlier)
             await self._activate(change, Arrays(), AuditedAction(actor, "start run"), key)
             return change.run, True
+
+    async def rehearse(self, study: Study) -> RunRecord:
+        """The run that `start` would begin, or its refusal. Nothing is stored or sent."""
+        return (await self._first_change(*await asyncio.to_thread(self._completed, study))).run
+
+    def _completed(self, study: Study) -> tuple[Study, dict[str, given.Earlier]]:
+        named = dict.fromkeys(one.run for one in study.given.values() if one.run)
+        earlier = {run_id: self._earlier(run_id) for run_id in named}
+        return given.completed(study, earlier), earlier
+
+    async def _first_change(self, study: Study, earlier: dict[str, given.Earlier]) -> Change:
+        roster, invited = await self.roster(study.federation.sites)
+        enrolled = await asyncio.to_thread(self._sites.public_keys)
+        keys = {site: enrolled.get(site, "") for site in roster}
+        change = commands.start(
+            secrets.token_hex(6), study, keys, datetime.now(UTC), _VERSION, earlier
+        )
+        if invited:
+            message = f"Not in this run, as they have not joined: {', '.join(invited)}."
+            change.warn(Notice(code="not-joined", message=message))
+        return change
 
     def _earlier(self, run_id: str) -> given.Earlier:
         try:
@@ -242,10 +257,11 @@ class Coordinator:
         driver = self.drivers.get(run_id)
         return driver.waiting() if driver else {}
 
-    def view(self, run: RunRecord) -> views.Run:
+    def view(self, run: RunRecord, of: Callable[[RunRecord, dict[str, Hold]], Shown]) -> Shown:
+        """With what only its driver knows."""
         if run.status != "active":
-            return results.view(run, {})
-        view = results.view(run, self.waiting(run.id))
+            return of(run, {})
+        view = of(run, self.waiting(run.id))
         if (driver := self.drivers.get(run.id)) and driver.trouble:
             view.state, view.activity = "waiting", f"paused. {driver.trouble}"
         return view

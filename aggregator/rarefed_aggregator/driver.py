@@ -15,13 +15,22 @@ from rarefed_aggregator.store.runs import AuditedAction, RunStore, Stored
 from rarefed_shared import views
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import NotFoundError, UnavailableError
-from rarefed_shared.notices import Hold
+from rarefed_shared.notices import Ending, Hold
 
 log = structlog.get_logger()
 
 Command = Callable[[RunRecord, Tensors], Change]
 
 _RECENT_EVENTS = 64
+_HEARING_SECONDS = 5  # after one site's refusal, for the others'
+
+
+def _ending(before: RunRecord, run: RunRecord, site: str) -> Ending:
+    if before.scoring and site not in run.results:
+        return "cancelled"
+    if run.status == "active" or (site in run.excluded and not before.scoring):
+        return "left-out"
+    return run.status
 
 
 class Driver:
@@ -41,6 +50,7 @@ class Driver:
         self._turn = asyncio.Lock()
         self._request_id: str | None = None
         self._deadline: asyncio.TimerHandle | None = None
+        self._hearing: asyncio.TimerHandle | None = None
         self._opened = time.monotonic()
         self._commit_uncertain = (
             False  # whether a commit that reported failure may have gone through
@@ -108,7 +118,7 @@ class Driver:
 
     async def _settle(self) -> None:
         await self._reload_if_uncertain()
-        while self.machine and (change := self._new_keys() or self.machine.change()):
+        while self.machine and (change := self._new_keys() or self.machine.change(self._at_work())):
             before = self.run
             await self._commit(change, None)
             self._monitoring.rounds.inc(self.run.round - before.round)
@@ -116,6 +126,15 @@ class Driver:
                 seconds, self._opened = time.monotonic() - self._opened, time.monotonic()
                 self._monitoring.step_seconds.labels(before.plan.step.kind).observe(seconds)
         self._dispatch()
+
+    def _at_work(self) -> set[str]:
+        """The sites whose verdict is worth a short wait, once one has refused."""
+        if not (self.machine and self.machine.is_refused):
+            return set()
+        loop = asyncio.get_running_loop()
+        self._hearing = self._hearing or loop.call_later(_HEARING_SECONDS, self.wake)
+        is_over = loop.time() >= self._hearing.when() - 0.1  # a timer may fire a little early
+        return set() if is_over else self._links.keys() - self.holds.keys()
 
     def _new_keys(self) -> Change | None:
         if not self._keys_to_check:
@@ -166,7 +185,7 @@ class Driver:
         for site in {*before.plan.roster} - staying:
             self.holds.pop(site, None)
             if link := self._links.get(site):
-                link.nudge(run.id)  # to tell it that the run is over
+                link.end(run.id, _ending(before, run, site))
         self._dispatch()
         self.announce()
 
@@ -174,7 +193,7 @@ class Driver:
         machine = self.machine
         if machine is None or machine.request_id == self._request_id:
             return
-        self._request_id = machine.request_id
+        self._request_id, self._hearing = machine.request_id, None
         for site in machine.awaited:
             if link := self._links.get(site):
                 link.nudge(self.run.id)

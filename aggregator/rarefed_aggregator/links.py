@@ -6,6 +6,7 @@ from collections.abc import Callable
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import RarefedError
+from rarefed_shared.notices import Ending
 
 Message = tuple[pb.AggregatorFrame, Tensors]
 
@@ -20,12 +21,17 @@ class Link:
     def __init__(self, site: str, key: str) -> None:
         self.site, self.key = site, key
         self.closed: asyncio.Future[RarefedError] = asyncio.get_running_loop().create_future()
+        self.endings: dict[str, Ending] = {}  # that the site has yet to be told
         self._due: dict[str, None] = {}
         self._wake = asyncio.Event()
 
     def nudge(self, run_id: str) -> None:
         self._due[run_id] = None
         self._wake.set()
+
+    def end(self, run_id: str, ending: Ending) -> None:
+        self.endings[run_id] = ending
+        self.nudge(run_id)
 
     def close(self, why: RarefedError) -> None:
         if not self.closed.done():

@@ -1,4 +1,4 @@
-"""Text that will be opened in a spreadsheet."""
+"""Large tables as CSV that a spreadsheet can open safely."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,13 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rarefed_shared.text_cells import as_text_cell
+
 _BLOCK_ROWS = 1 << 16
-
-
-def as_text_cell(text: str) -> str:
-    """Keeps a spreadsheet from reading the text as a formula. A plain number stays as it is."""
-    formula = text.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{text}" if formula and not re.fullmatch(r"[+-][\d.,]*", text) else text
 
 
 def _csv_cell(text: str) -> str:

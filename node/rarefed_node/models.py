@@ -30,23 +30,29 @@ class Models:
             return file
         raise NotFoundError("The node has no such model. `rarefed node models` lists those it has.")
 
-    def listed(self) -> list[views.ReceivedModel]:
-        models = [
+    def model(self, run_id: str | None) -> Model:
+        file, model = self.file(run_id), self._open
+        if model is None or model.card.run_id != file.stem:
+            model = self._open = Model.load(file)
+        return model
+
+    def newest(self, skipped: int, limit: int) -> list[views.ReceivedModel]:
+        files = sorted(
+            ((file.stat().st_mtime, file) for file in self._files.values()), reverse=True
+        )
+        return [
             views.ReceivedModel(
                 **Model.load(file).card.model_dump(include={"run_id", "study", "round", "sha256"}),
-                received_at=datetime.fromtimestamp(file.stat().st_mtime, UTC),
+                received_at=datetime.fromtimestamp(received, UTC),
             )
-            for file in self._files.values()
+            for received, file in files[skipped : skipped + limit]
         ]
-        return sorted(models, key=lambda one: one.received_at, reverse=True)
 
     def predict(
         self, run_id: str | None, site: SiteFile, given: list[views.Patient], explain: bool
     ) -> views.Predictions:
         """Scores patients in the site's own names, codes and units. Each stands alone."""
-        file, model = self.file(run_id), self._open
-        if model is None or model.card.run_id != file.stem:
-            model = self._open = Model.load(file)
+        model = self.model(run_id)
         card, (name,) = model.card, model.card.sites
         if site.one_row_per:
             site = site.model_copy(update={"one_row_per": None})

@@ -5,15 +5,16 @@ Every message about a run is made here, so nothing leaves that the ledger does n
 
 import json
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import structlog
 from pydantic import ValidationError
 
-from rarefed_node.control import ledger, limits
+from rarefed_node.control import ledger, limits, standings
 from rarefed_node.control.approvals import AWAITING
+from rarefed_node.control.standings import Standing
 from rarefed_node.data.problems import DataError, NotNowError
 from rarefed_node.link import run_key
 from rarefed_node.link.identity import Identity
@@ -33,7 +34,7 @@ from rarefed_shared import sums
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.documents import describe
 from rarefed_shared.errors import RarefedError, RefusedError, UnavailableError
-from rarefed_shared.notices import FailureCode, Hold
+from rarefed_shared.notices import Ending, FailureCode, Hold
 from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.plan.proof import PLEDGE_BYTES
 from rarefed_shared.sums import Vector
@@ -94,14 +95,17 @@ class Responder:
         self._state = state
         self.stop = threading.Event()
         self._worker, self._follower = Worker(state, self.stop), Follower()
+        self._noted: dict[str, object] = {}  # so that a step that changes no standing writes none
 
-    def keep_only(self, run_ids: set[str]) -> None:
+    def keep_only(self, run_ids: set[str], endings: Mapping[str, Ending] = {}) -> None:
         self._worker.keep_only(run_ids)
         self._follower.keep_only(run_ids)
+        self._noted.clear()
         try:
             with self._state.store.transaction() as db:
                 run_key.forget(db, run_ids)
                 self._state.budget.keep_only(run_ids)
+                standings.end(db, run_ids, endings)
         except UnavailableError as error:
             log.warning("could not erase masking keys yet", cause=str(error))
 
@@ -118,7 +122,8 @@ class Responder:
                 return self._respond(identity, task, tensors)
             except NotNowError as error:
                 log.warning("task held", cause=str(error))
-                return self._hold(task, error.hold, retry=True)
+                own = Standing("waiting", error.hold.code, str(error))
+                return self._hold(task, error.hold, own)
             except (DataError, limits.RowsRefusedError) as error:
                 return self._tell_of(task, error)
             except RedoError as error:
@@ -151,8 +156,8 @@ class Responder:
         attempts.check_sites(brief, identity.site, identity.public_key)
         given_models.check_cards(brief.plan)
         policy = self._state.site_file().policy
-        limits.refuse(limits.against_brief(policy, brief))
-        self._state.budget.require_room(brief)
+        limits.refuse(limits.against_plan(policy, brief.plan))
+        limits.refuse(self._state.budget.against(brief.plan.study, brief.run_id))
         if task.masking.phase not in _phases_of(brief):
             raise TamperingError("the step is not masked as the study says.")
         if policy.approval == "manual":
@@ -161,6 +166,7 @@ class Responder:
             return hold
         self._worker.open(identity.site, brief)  # a fault in the data is told at once
         self._state.budget.reserve(brief)
+        self._stand(task, Standing("running"))
         return None
 
     def _exchange_keys(self, identity: Identity, task: pb.Task, brief: Brief) -> Reply:
@@ -223,15 +229,32 @@ class Responder:
         if not parse(task.brief).plan.study.privacy:
             if not isinstance(error, DataError):
                 return self._refuse(task, error)
-            if told := [one for one in error.faults if not one.is_about_few(self._state.min_cell)]:
+            min_cell = self._state.last_good_file.policy.min_cell
+            if told := [one for one in error.faults if not one.is_about_few(min_cell)]:
                 return self._refuse(task, DataError(error.source, *told))
         log.warning("task held", cause=str(error))
-        cause = f"{'mend the data' if isinstance(error, DataError) else 'reject it'}: {error}"
-        return replace(self._hold(task, AWAITING, retry=True), cause=cause)
+        is_data = isinstance(error, DataError)
+        own = Standing("waiting", "data" if is_data else "policy", str(error))
+        cause = f"{'mend the data' if is_data else 'reject it'}: {error}"
+        return replace(self._hold(task, AWAITING, own), cause=cause)
 
-    def _hold(self, task: pb.Task, hold: Hold, retry: bool = False) -> Reply:
+    def _stand(self, task: pb.Task, standing: Standing) -> None:
+        """A task that may be false adds no study to the operator's list."""
+        run_id, brief = task.ticket.run_id, None
+        if standing.code != "tampering":
+            brief = parse(task.brief)
+        noted = standing, brief and brief.keys
+        if standing.state != "running" or self._noted.get(run_id) != noted:
+            with self._state.store.transaction() as db:
+                request = self._state.approvals.request_for(brief) if brief else None
+                standings.note(db, run_id, request, standing)
+            self._noted[run_id] = noted
+
+    def _hold(self, task: pb.Task, hold: Hold, fault: Standing | None = None) -> Reply:
+        """After a `fault` at the site, the task is tried again until that has been mended."""
+        self._stand(task, fault or Standing("waiting", hold.code))
         figures = json.dumps({"reason": hold.message, "code": hold.code})
-        return self._record(_held(task, hold, retry), "hold", figures)
+        return self._record(_held(task, hold, retry=bool(fault)), "hold", figures)
 
     def _ask_again(self, task: pb.Task, error: RedoError) -> Reply:
         refusal = pb.Refusal(
@@ -261,6 +284,7 @@ class Responder:
             log.error("internal error", exc_info=error)
         log.warning("task refused", run=task.ticket.run_id, reason=reason)
         self._state.monitoring.refused.inc()
+        self._stand(task, Standing("refused", code, str(error) if code == "data" else reason))
         self._worker.close(task.ticket.run_id)  # so that a corrected source is read afresh
         refusal = pb.Refusal(ticket=task.ticket, reason=reason[:4000], code=code)
         figures = json.dumps({"reason": refusal.reason, "code": code})

@@ -1,6 +1,5 @@
 """What a node keeps at the hospital: its site file, state, models and metrics."""
 
-import contextlib
 import secrets
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from rarefed_node.control.store import Store
 from rarefed_node.data.problems import NotNowError
 from rarefed_node.models import Models
 from rarefed_node.results import Results
-from rarefed_node.site_file import Policy, SiteFile
+from rarefed_node.site_file import SiteFile
 from rarefed_shared.errors import InputError
 from rarefed_shared.service.files import write_private
 
@@ -46,7 +45,7 @@ class NodeState:
         self._file = site_file.load(site)
         self._changed = self._stamp()
         self.store = Store(state / "node.db")
-        self.budget = Budget(self.store, self._policy)
+        self.budget = Budget(self.store, lambda: self.last_good_file.policy)
         self.approvals = Approvals(self.store, self.budget)
         self.models = Models(state / "models")
         self.results = Results(state / "results")
@@ -63,14 +62,17 @@ class NodeState:
         return status.st_mtime_ns, status.st_size
 
     @property
-    def min_cell(self) -> int:
-        """Of the site file as it was last read."""
-        return self._file.policy.min_cell
+    def last_good_file(self) -> SiteFile:
+        """The site file as it was last read without a fault."""
+        self.site_file_problem()
+        return self._file
 
-    def _policy(self) -> Policy:
-        with contextlib.suppress(NotNowError):
+    def site_file_problem(self) -> str | None:
+        try:
             self.site_file()
-        return self._file.policy
+        except NotNowError as error:
+            return str(error)
+        return None
 
     def site_file(self) -> SiteFile:
         """As it is now: an edit takes effect without a restart."""

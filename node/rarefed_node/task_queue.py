@@ -15,6 +15,7 @@ from rarefed_node.responder import Reply, Responder, parse
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import RarefedError
+from rarefed_shared.notices import Ending
 
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3, 120
 
@@ -37,6 +38,7 @@ class TaskQueue:
         self._current: _QueuedTask | None = None
         self._active: set[str] = set()
         self._tidy = False
+        self._endings: dict[str, Ending] = {}
         self._deleted: set[str] = set()
         self._wake = asyncio.Event()
 
@@ -59,7 +61,8 @@ class TaskQueue:
         self._active, self._tidy = run_ids, True
         self._wake.set()
 
-    def withdraw(self, run_id: str) -> None:
+    def withdraw(self, run_id: str, ending: Ending) -> None:
+        self._endings.setdefault(run_id, ending)
         self.keep_only(self._active - {run_id})
 
     def prune(self, deleted_runs: Iterable[str]) -> None:
@@ -102,8 +105,9 @@ class TaskQueue:
                     self._wake.clear()
                     ready = (one for one in self._queued.values() if one.state == "queued")
                     if self._tidy:
-                        self._tidy = False
-                        await loop.run_in_executor(worker, responder.keep_only, set(self._active))
+                        self._tidy, endings, self._endings = False, self._endings, {}
+                        active = set(self._active)
+                        await loop.run_in_executor(worker, responder.keep_only, active, endings)
                     elif self._deleted:
                         deleted, self._deleted = self._deleted, set()
                         await loop.run_in_executor(worker, responder.prune, deleted)

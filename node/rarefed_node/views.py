@@ -37,6 +37,24 @@ class Budget(View):
     left: float | None = Field(description="Null if there is no limit.")
 
 
+class StudyRun(View):
+    """Where a run stands, as far as this site knows."""
+
+    run_id: str
+    study_id: str
+    study: str
+    first_seen: datetime
+    state: Literal[
+        "waiting", "running", "refused", "finished", "failed", "cancelled", "left-out", "ended"
+    ] = Field(
+        description="The first and third are this site's doing. `ended`: it is not known how."
+    )
+    code: str | None = Field(description="Of the wait or the refusal.")
+    words: str
+    cause: str | None
+    to_do: str | None = Field(description="What the site's operator must do next.")
+
+
 class Status(View):
     site: str | None = Field(description="Null until the node has enrolled.")
     connected: bool
@@ -47,6 +65,8 @@ class Status(View):
     work: list[Work]
     alarms: list[Alarm] = []
     budget: Budget | None = None
+    waiting: list[StudyRun] = Field([], description="The runs that wait for this site.")
+    site_file_problem: str | None = Field(None, description="No work is done until it is mended.")
 
 
 class EarlierModel(View):
@@ -61,7 +81,9 @@ class EarlierModel(View):
 
 class AskedStudy(View):
     id: str = Field(description="Names this exact study with these sites and keys.")
-    state: Literal["pending", "approved", "rejected"]
+    state: Literal["pending", "approved", "rejected", "refused", "withdrawn"] = Field(
+        description="The last two need no decision: the policy or the run's end came first."
+    )
     first_seen: datetime
     mode: Literal["together", "score"] = Field("together", description="`score`: at a new site.")
     sites: list[str] = Field(description="Those that train the model, or that trained it.")
@@ -76,6 +98,8 @@ class AskedStudy(View):
     rounds_approved: int
     rejection: str | None
     summary: list[str] = Field(description="The study in plain words.")
+    unusual: list[str] = Field([], description="What an approver must not miss.")
+    runs: list[StudyRun] = Field([], description="The latest, newest first.")
     study: Study
 
 
@@ -104,6 +128,27 @@ class LedgerEntry(View):
         description="All that the aggregator can read of the message, and what is `summed`."
     )
     has_terms: bool = Field(False, description="They were not masked, so the ledger has a copy.")
+    study: str | None = Field(None, description="Its name.")
+    words: str = Field("", description="What it is.")
+    readable: list[str] = Field([], description="What the aggregator can read of this site alone.")
+    summed: list[str] = Field([], description="What it can read only in the sites' sum.")
+
+
+class LedgerLine(View):
+    """Entries of one kind together."""
+
+    words: str
+    masked: bool
+    entries: int
+    bytes: int
+
+
+class LedgerSummary(View):
+    messages: int = Field(description="Entries that left the site.")
+    bytes: int
+    readable: list[str]
+    summed: list[str]
+    lines: list[LedgerLine]
 
 
 class ColumnCheck(View):
@@ -143,6 +188,28 @@ class OwnResult(View):
     round: int
     sha256: str
     performance: Performance
+
+
+class Choice(View):
+    label: str
+    code: str | None = Field(description="What to send for it.")
+
+
+class FormField(View):
+    """One value of a patient, as the site's source has it."""
+
+    name: str = Field(description="Its key in `patient`.")
+    type: Literal["number", "date", "choice", "text"]
+    hint: str
+    choices: list[Choice] = []
+
+
+class PatientForm(View):
+    study: str
+    classes: list[str]
+    horizon: float | None
+    needs_every_feature: bool
+    fields: list[FormField]
 
 
 Patient = dict[str, float | bool | str | None]

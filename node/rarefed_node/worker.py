@@ -103,7 +103,7 @@ class Worker:
         if run.latest and run.latest[0] == brief:
             return run.latest[1]
         rows, file = run.gate.site, self._state.site_file()
-        limits.refuse(limits.against_work(file.policy, brief, rows))
+        limits.refuse(limits.against_work(file.policy, brief.plan, brief.step, rows))
         if not run.pinned:
             self._snapshots.pin(file, brief.run_id, rows, run.patients, run.changes or Changes())
             run.pinned = True

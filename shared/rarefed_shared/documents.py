@@ -91,6 +91,12 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|nul
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
+class _TextDumper(yaml.SafeDumper):
+    """Quotes only what `_TextLoader` would not read as text."""
+
+    yaml_implicit_resolvers = _TextLoader.yaml_implicit_resolvers
+
+
 def _check_size(content: bytes, where: str) -> None:
     """Measures the document from its events, before anything is built or an alias expanded."""
     nodes = 0
@@ -166,7 +172,22 @@ def load(kind: type[D], path: Path) -> D:
     return parse(kind, read(path), str(path))
 
 
-def to_yaml(document: BaseModel) -> str:
+def stated(document: BaseModel) -> dict[str, Any]:
+    """Without its defaults."""
     tree = document.model_dump(mode="json", exclude_defaults=True, by_alias=True)
-    tree = {key: value for key, value in tree.items() if value != {}}
-    return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return {key: value for key, value in tree.items() if value != {}}
+
+
+def to_yaml(document: BaseModel) -> str:
+    return _dumped(stated(document), yaml.SafeDumper)
+
+
+def as_yaml(content: bytes, where: str) -> str:
+    """YAML or JSON, valid or not, in the layout of `to_yaml`."""
+    return _dumped(tree_of(content, where), _TextDumper)
+
+
+def _dumped(tree: Any, dumper: type[yaml.SafeDumper]) -> str:
+    return yaml.dump(
+        tree, None, dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )

@@ -1,5 +1,6 @@
 """Messages for people, each with a code for programs. Nothing may branch on the words."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import StringConstraints
@@ -58,6 +59,9 @@ FailureCode = Literal[
     "other",
 ]
 
+# How a run ended for a site.
+Ending = Literal["finished", "failed", "cancelled", "left-out", "other"]
+
 # Why a figure is null.
 AbsenceCode = Literal["withheld", "undefined", "pending"]
 
@@ -94,6 +98,10 @@ class Absence(Document):
 def known(codes: Any, code: str) -> Any:
     """A code that a site sent, if it is one of this Literal's."""
     return code if code in get_args(codes) else "other"
+
+
+def named(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
 
 
 def undefined(cause: str) -> Absence:

@@ -1,7 +1,7 @@
 """The bodies of the aggregator's REST API, as the server writes them and the client reads them."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -25,7 +25,7 @@ from rarefed_shared.results import (
     SampleSize,
     Trial,
 )
-from rarefed_shared.study import SiteName, Study
+from rarefed_shared.study import Goal, SiteName, Study
 from rarefed_shared.training import MAX_ROUNDS, Settings
 
 RunState = Literal["waiting", "running", "finished", "failed", "cancelled"]
@@ -79,14 +79,52 @@ class PrivacySpent(View):
     delta: float
 
 
-class Run(RunSummary):
+class RunOutline(RunSummary):
     activity: str | None = Field(description="The open step, in words.")
+    progress: float = Field(0, description="An estimate from 0 to 1, which does not fall.")
     error: str | None = Field(description="Why the run failed.")
     error_code: FailureCode | None = None
-    warnings: list[str]
-    notices: list[Notice] = Field([], description="The warnings, each with its code.")
     masked: bool
     privacy: PrivacySpent | None = Field(None, description="What it has spent so far.")
+    result_version: int | None = Field(None, description="The one shown, if the run is finished.")
+    result_versions: list[ResultVersion] = Field([], description="One for each time it finished.")
+
+
+class Standing(RunOutline):
+    """A run without its figures, and what can usefully be done with it now."""
+
+    goal: Goal
+    sites: list[str] = Field(description="Those in the run.")
+    left_out: dict[str, str]
+    warnings: list[str]
+    refused_by: list[str] = Field(description="The sites on whose word it failed.")
+    commands: list[Literal["extend", "cancel", "resume", "score", "delete"]]
+    can_go_without: list[str] = Field(description="Of the sites that it waits for or failed on.")
+    took_part: list[str] = Field(description="Sites to which the model is not new.")
+    advice: list[str] = Field(description="The way forward from a wait or a failure.")
+
+
+class Downloads(ResultVersion):
+    """Every version has a report and its JSON."""
+
+    has_model: bool
+    has_onnx: bool
+    note: str | None = Field(description="Why a model has no ONNX.")
+
+
+class StudyCheck(View):
+    problem: str | None = Field(description="Why a run of it would not start.")
+    study: dict[str, Any] | None = Field(None, description="Without its defaults, if it is valid.")
+    classes: list[str] = Field([], description="In order, which a JSON object may not keep.")
+    yaml: str | None = Field(None, description="The same text as YAML, if it can be read.")
+    sites: list[str] = []
+    masked: bool = False
+    warnings: list[str] = []
+
+
+class Run(RunOutline):
+    warnings: list[str]
+    notices: list[Notice] = Field([], description="The warnings, each with its code.")
     model_sha256: str | None = Field(description="Digest of the global weights.")
     study: Study
     settings: Settings | None = Field(description="What the final model is trained with.")
@@ -115,8 +153,6 @@ class Run(RunSummary):
         description="The rise in test loss when a feature is shuffled within each site."
     )
     version: str = Field(description="The aggregator's version when the run began.")
-    result_version: int | None = Field(None, description="The one shown, if the run is finished.")
-    result_versions: list[ResultVersion] = Field([], description="One for each time it finished.")
 
 
 class RunComparison(View):
@@ -161,6 +197,7 @@ class Site(View):
 
 class Invited(Site):
     invitation: str = Field(description="Works once. It is shown only now.")
+    replaces: bool = Field(False, description="It has voided an invitation that was still good.")
 
 
 class Token(View):
@@ -183,6 +220,9 @@ class AuditEntry(View):
 
 class MoreRounds(Body):
     rounds: int = Field(ge=1, le=MAX_ROUNDS, description="How many to add.")
+    planned: int | None = Field(
+        None, description="Add none unless the run's `rounds` is this. A repeat is then harmless."
+    )
 
 
 class SiteChoice(Body):

@@ -219,11 +219,14 @@ NEEDS = {
             "onnx",
             "report",
             "curves",
+            "standing",
+            "versions",
+            "study",
             "compare/{other}",
             "compare/{other}/report",
         ]
     ),
-    "operator": "POST /v1/runs, DELETE /v1/runs/{id}/sites/{name}, "
+    "operator": "POST /v1/runs, POST /v1/check, DELETE /v1/runs/{id}/sites/{name}, "
     + ", ".join(f"POST /v1/runs/{{id}}/{part}" for part in ["rounds", "cancel", "resume", "sites"]),
     "admin": "DELETE /v1/runs/{id}, POST /v1/sites, DELETE /v1/sites/{name}, GET /v1/tokens, "
     "POST /v1/tokens, DELETE /v1/tokens/{name}, GET /v1/audit",

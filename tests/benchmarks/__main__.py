@@ -6,7 +6,16 @@ if __name__ == "__main__":
     # These hold OpenBLAS to an older processor's kernels. They must go before NumPy loads.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    from tests.benchmarks import accuracy, breadth, federation, local, pooling, privacy, validity
+    from tests.benchmarks import (
+        accuracy,
+        breadth,
+        federation,
+        local,
+        pages,
+        pooling,
+        privacy,
+        validity,
+    )
 
     quick = [
         federation.job,
@@ -24,6 +33,7 @@ if __name__ == "__main__":
         local.describe,
         local.large,
         breadth.breadth,
+        pages.pages,
         accuracy.accuracy,
         pooling.pooling,
         privacy.privacy,

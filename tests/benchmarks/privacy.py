@@ -152,7 +152,7 @@ def _plot(pool):
     axes.set(xscale="log", xlabel="Patients, of whom 9% died", ylabel="Within-site AUROC")
     axes.set_xticks(sizes, [f"{one:,}" for one in sizes])
     axes.minorticks_off()
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     figure.savefig(PLOT, dpi=110, bbox_inches="tight")
 
 

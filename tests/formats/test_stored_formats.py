@@ -83,6 +83,7 @@ def test_a_postgresql_database_opens_whole(stack, tmp_path, postgres_url):
     assert client.wait(then["active"]).state == "finished"
     assert client.wait(client.resume(runs["cancelled"].id).id).round == 40
     assert {one.state for one in north.studies()} == {"approved"}
+    assert finished.id in [run.run_id for one in north.studies() for run in one.runs]
 
     with pytest.raises(RarefedError, match="before sites signed their models"):
         client.score_at(finished.id, "east")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rarefed_node.control.check import check
+from rarefed_node.control.check import check, plan_for
 from rarefed_node.data.draft import draft
 from rarefed_node.site_file import SiteFile
 from rarefed_shared import documents
@@ -18,7 +18,7 @@ def drafted(folder, rows, target="outcome", **site):
     file = SiteFile(source=folder / "rows.csv", **site)
     text = draft(file, target, "rows")
     study = documents.parse(Study, text.encode(), "the draft")
-    return study, check(file, study, "local"), text
+    return study, check(file, plan_for(study)), text
 
 
 def test_a_draft_is_a_study_that_fits_and_leaves_identifiers_out(tmp_path):
@@ -31,7 +31,7 @@ def test_a_draft_is_a_study_that_fits_and_leaves_identifiers_out(tmp_path):
     assert types.items() >= {name: one["type"] for name, one in cohorts.FEATURES.items()}.items()
     assert "# Chart: left out, likely an identifier" in text and "# PatientID: left out" in text
     assert "P0-1" not in text and "# seen: left out, a date" in text
-    assert check(SiteFile(source=table), study, "local").ok
+    assert check(SiteFile(source=table), plan_for(study)).ok
 
 
 @pytest.mark.parametrize("healthy", ["None", "-"])

@@ -7,7 +7,8 @@ import safetensors.numpy
 from rarefed.simulation.in_process import federate
 from rarefed_aggregator.run import commands
 from rarefed_node.control import ledger
-from rarefed_node.control.check import check
+from rarefed_node.control.check import check, plan_for
+from rarefed_node.control.ledger_reader import LedgerReader
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.split import split
 from rarefed_node.training import reference, trainer
@@ -75,9 +76,9 @@ def test_invertible_training_is_refused_before_anyone_approves(tmp_path, trainin
     study = cohorts.study(recipe="paper-no-mixup", training=training)
     run = world.begin(study).advance()
     assert (run.status, run.error_code) == ("failed", "policy") and f"policy.{key}" in run.error
-    assert not world.states["a"].approvals.newest(0, 9)
+    assert [one.state for _, one in world.states["a"].approvals.newest(0, 9)] == ["refused"]
     assert f"policy.{key}" in " ".join(
-        check(world.states["a"].site_file(), study, "local").problems
+        check(world.states["a"].site_file(), plan_for(study)).problems
     )
 
 
@@ -91,7 +92,7 @@ def test_every_recipe_passes_at_a_site_of_twenty_rows(tmp_path, recipe):
         study = cohorts.study(
             recipe=recipe, training=training, evaluation={"local_baseline": False}
         )
-        assert check(world.states["a"].site_file(), study, "local").ok
+        assert check(world.states["a"].site_file(), plan_for(study)).ok
         assert training or world.begin(study).advance().status == "finished"
 
 
@@ -179,7 +180,7 @@ def test_the_approval_and_the_ledger_tell_all_that_left(tmp_path, masking):
         assert told in approved
     readable = approved.partition("can read, of this site alone:")[2].partition("asked: it")[0]
     with state.store.transaction() as db:
-        entries = ledger.newest(db, world.run.id, 0, 999)
+        entries = LedgerReader(state.store, world.run.id).newest(0, 999)
         answers = [one for one in entries[::-1] if "flow" in one.figures]
         kept = [
             safetensors.numpy.load(ledger.terms(db, one.id)) for one in answers if one.has_terms

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rarefed_node.control.check import check
+from rarefed_node.control.check import check, plan_for
 from rarefed_node.data import outliers
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.columns import Feature
@@ -40,6 +40,6 @@ def test_the_cell_is_named_at_the_site_and_stays_a_value(stack, capfd):
     logged = "".join(capfd.readouterr())
     assert "far from all others" in logged and "(row 9)" in logged and "99999999" not in logged
     assert not run.warnings and run.baseline[1].mean == pytest.approx(220, abs=10)
-    found = check(SiteFile(source=stack.folder / "north/rows.csv"), cohorts.study(), "values")
+    found = check(SiteFile(source=stack.folder / "north/rows.csv"), plan_for(cohorts.study()))
     assert found.ok and "(row 9), such as '99999999.0'" in found.warnings[0]
     assert found.columns[1].gaps == rows.chol.isna().sum()

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import commands, results
 from rarefed_node import views
-from rarefed_node.control import ledger
+from rarefed_node.control.ledger_reader import LedgerReader
 from rarefed_node.gate import noise
 from rarefed_proto.v1 import masking_pb2 as masking
 from rarefed_shared import accounting
@@ -87,8 +87,8 @@ def test_only_noisy_sums_leave_and_the_site_keeps_its_exact_figures(tmp_path):
     assert 50 < own.performance.model.rows < 110 and own.performance.local.metrics.auroc > 0.6
     patient = {"age": 80, "chol": 250, "smoker": 1, "sex": "male"}
     assert state.models.predict(None, state.site_file(), [patient], False).predictions[0].risk > 0.5
-    with state.store.transaction() as db:
-        noted = [e.figures for e in ledger.newest(db, run.id, 0, 999) if e.kind == "privacy budget"]
+    entries = LedgerReader(state.store, run.id).newest(0, 999)
+    noted = [one.figures for one in entries if one.kind == "privacy budget"]
     assert noted == [{"epsilon": 3, "delta": 1e-6}]
     with pytest.raises(ConflictError, match="private"):
         commands.extend(world.run, world.checkpoint, 1)

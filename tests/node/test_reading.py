@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from rarefed_node import site_file
-from rarefed_node.control.check import check
+from rarefed_node.control.check import check, plan_for
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.formats import delimited, records
 from rarefed_node.data.problems import DataError
@@ -223,7 +223,7 @@ def test_check_lists_every_problem_at_once(tmp_path):
     rows = cohorts.frame(60).drop(columns="smoker").astype(object)
     rows.loc[3, "sex"], rows.loc[5, "chol"], rows.loc[7, "age"] = "other", "high", 200
     rows.to_csv(tmp_path / "rows.csv", index=False)
-    found = check(SiteFile(source=tmp_path / "rows.csv"), cohorts.study(), "values")
+    found = check(SiteFile(source=tmp_path / "rows.csv"), plan_for(cohorts.study()))
     smoker, chol, sex = found.problems
     assert "no such column" in smoker and "'high'" in chol and "(row 5), such as 'other'" in sex
     assert (found.ok, found.rows, found.columns[0].out_of_range) == (False, 60, 1)
@@ -274,7 +274,7 @@ def test_a_patient_with_words_for_numbers_is_not_taken_for_labels(tmp_path):
 def test_check_accounts_for_every_line(tmp_path, size):
     content = "Export\n\n" + CLEAN.replace("\n47", "\n\n,,,,\n50,1,1,None,\n-,-,-,-,-\n47") + "\n"
     (tmp_path / "rows.csv").write_text(content)
-    found = check(SiteFile(source=tmp_path / "rows.csv"), STUDY, "local")
+    found = check(SiteFile(source=tmp_path / "rows.csv"), plan_for(STUDY))
     counts = (found.heading_rows, found.rows, found.without_outcome, found.blank_rows)
     assert counts == (3, 3, 2, 3) and sum(counts) == content.count("\n")
 
@@ -314,7 +314,7 @@ def test_none_or_a_dash_is_a_gap_only_where_it_cannot_be_a_value(tmp_path):
     assert load(tmp_path, content, study=study, columns=stated).without_outcome == 1
 
     (tmp_path / "x.csv").write_text(CLEAN.replace(",,Z", ",-,Z"))
-    warnings = check(SiteFile(source=tmp_path / "x.csv"), STUDY, "local").warnings
+    warnings = check(SiteFile(source=tmp_path / "x.csv"), plan_for(STUDY)).warnings
     assert 'column "smoker": "None" and dashes count as missing (row 4)' in warnings[0]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from rarefed import RiskModel
 from rarefed.simulation.in_process import federate
-from rarefed_node.control.check import check
+from rarefed_node.control.check import check, plan_for
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.draft import draft
 from rarefed_node.data.problems import DataError
@@ -85,10 +85,10 @@ def test_empty_means_no_only_once_the_rows_are_gathered(tmp_path):
         0,
     ]
     file = SiteFile(source=tmp_path / "rows.csv", one_row_per="record_id", columns=rules)
-    found = check(file, cohorts.study(), "local")
+    found = check(file, plan_for(cohorts.study()))
     assert (found.rows, found.gathered_rows) == (3, 3)
     study = cohorts.study(features={"record_id": {"type": "number"}})
-    assert "patient identifier" in check(file, study, "local").problems[0]
+    assert "patient identifier" in check(file, plan_for(study)).problems[0]
 
 
 def test_each_row_gets_its_patients_risk(tmp_path):

@@ -7,7 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from rarefed_node.control.check import check
+from rarefed_node.control.check import check, plan_for
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.problems import DataError
 from rarefed_node.site_file import SiteFile
@@ -114,5 +114,5 @@ def test_another_sheet_with_most_of_the_columns_is_pointed_out(tmp_path):
     workbook.save(path := tmp_path / "book.xlsx")
     assert (
         "others have most of the columns (2020)"
-        in check(SiteFile(source=path), STUDY, "local").warnings[0]
+        in check(SiteFile(source=path), plan_for(STUDY)).warnings[0]
     )

@@ -21,7 +21,7 @@ from rarefed_shared.plan.plan import Plan
 from rarefed_shared.steps.profile import Profile
 from rarefed_shared.steps.step import Step
 from rarefed_shared.study import Recipe
-from tests.support import cohorts
+from tests.support import cohorts, private
 from tests.support.world import World
 
 
@@ -66,6 +66,8 @@ def case(outcome, learner="fixed network"):
         name: fit(rows.fillna(200)) if learner == "regression" else fit(rows)
         for name, rows in cohorts.frames().items()
     }
+    if learner == "private":  # its noise is fresh in each run, so no two runs are compared here
+        return private.study(100, target=target), frames
     return cohorts.study(target=target, **LEARNERS[learner]), frames
 
 
@@ -102,7 +104,7 @@ def test_derivatives_match_finite_differences(outcome):
 
 
 @every_outcome
-@every_learner
+@pytest.mark.parametrize("learner", [*LEARNERS, "private"])
 def test_onnx_torch_and_the_explanation_match_numpy(outcome, learner):
     study, frames = case(outcome, learner)
     sites = {name: cohorts.cohort(rows) for name, rows in frames.items()}
@@ -111,7 +113,7 @@ def test_onnx_torch_and_the_explanation_match_numpy(outcome, learner):
     rows = frames["west"]
     feed = {name: rows[[name]].to_numpy(np.float32) for name in ("age", "chol", "smoker")}
     feed["sex"] = rows[["sex"]].to_numpy(object)
-    for site in (None, "west"):
+    for site in (None,) if study.privacy else (None, "west"):
         (risks,) = onnxruntime.InferenceSession(to_onnx(model, site)).run(["risk"], feed)
         expected = model.predict(sites["west"].columns, site)[0]
         assert expected.std(axis=1).min() > 1e-4

@@ -10,6 +10,7 @@ from rarefed import Client, NodeClient
 from rarefed_aggregator import service as aggregator
 from rarefed_node import service as node
 from rarefed_node.training.trainer import Trainer
+from rarefed_shared.service.http import HttpOptions
 from tests.support import cohorts
 from tests.support.waiting import free_port, until
 
@@ -58,18 +59,30 @@ class Stack:
         self.http = httpx.Client(base_url=self.service.url, headers=headers, verify=False)
         return self.client
 
-    def node(self, name, rows=None, policy=None, proxy=None, connected=True, moved=False, **site):
+    def node(
+        self,
+        name,
+        rows=None,
+        policy=None,
+        proxy=None,
+        connected=True,
+        moved=False,
+        port=0,
+        join=None,
+        **site,
+    ):
         """Starts a site's node. Without rows, starts it again on its earlier state."""
-        folder, join = self.folder / name, None
+        folder = self.folder / name
         if rows is not None:
             cohorts.write_site(folder, rows, policy, **site)
-            join = self.client.invite(name).invitation
+            join = join or self.client.invite(name).invitation
         options = node.Options(
             folder / "site.yaml",
             folder / "state",
             join,
             (f"127.0.0.1:{self.grpc_port}",) * moved,
             proxy,
+            HttpOptions(port=port),
         )
         task = self._enter(name, node.running(options))
         own = NodeClient.of_state(folder / "state")

@@ -5,7 +5,7 @@ revoked key is refused whichever of its certificates is shown.
 """
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,8 +40,8 @@ class Sites:
 
     def invite(
         self, name: str, valid: timedelta, addresses: tuple[str, ...], actor: str
-    ) -> Invitation:
-        """A new invitation voids any earlier one for the site."""
+    ) -> tuple[Invitation, bool]:
+        """A new invitation, and whether it has voided one that was still good."""
         key = keys.new_key()
         certificate = self._authority.for_site(key.public_key(), name, keys.INVITATION, valid)
         values = {
@@ -63,13 +63,15 @@ class Sites:
             else:
                 connection.execute(sa.insert(sites), {"name": name, **values})
             record(connection, actor, "invite site", name)
-        return Invitation(
+        replaces = bool(row and row.status == "invited" and row.expires_at > datetime.now(UTC))
+        invitation = Invitation(
             site=name,
             addresses=addresses,
             authority=self._authority.pem,
             certificate=keys.certificate_pem(certificate),
             key=keys.key_pem(key),
         )
+        return invitation, replaces
 
     def enrol(self, shown: x509.Certificate, signing_request: bytes) -> str:
         name, key = keys.site_of(shown), _requested_key(signing_request)

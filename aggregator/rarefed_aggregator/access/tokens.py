@@ -72,8 +72,10 @@ class Tokens:
         with self._database.reading() as connection:
             return connection.execute(query.limit(limit)).all()
 
-    def audit(self, after: int, limit: int) -> Sequence[sa.Row[Any]]:
-        query = sa.select(audit).where(audit.c.id > after).order_by(audit.c.id)
+    def audit(self, after: int, limit: int, newest_first: bool) -> Sequence[sa.Row[Any]]:
+        query = sa.select(audit).order_by(audit.c.id.desc() if newest_first else audit.c.id)
+        if after:
+            query = query.where(audit.c.id < after if newest_first else audit.c.id > after)
         with self._database.reading() as connection:
             return connection.execute(query.limit(limit)).all()
 

@@ -2,11 +2,11 @@
 
 from fastapi import FastAPI, Response
 
-from rarefed_aggregator.api import downloads, members, runs
+from rarefed_aggregator.api import downloads, members, runs, studies
 from rarefed_aggregator.api.context import Parts, Service, Viewer
 from rarefed_shared import documents
 from rarefed_shared.service import http
-from rarefed_shared.service.pages import add_page
+from rarefed_shared.service.pages import add_pages
 
 _DESCRIPTION = """Starts federated runs and reports on them.
 
@@ -22,10 +22,9 @@ def create_app(service: Service) -> FastAPI:
         lambda: None if service.leading else service.why_not,
     )
     app.state.service = service
-    for router in (runs.router, downloads.router, members.router):
+    for router in (runs.router, downloads.router, studies.router, members.router):
         app.include_router(router, prefix="/v1", responses=http.PROBLEMS)
-    links = {"runs": "Runs", "new": "Start a run", "sites": "Sites"}
-    add_page(app, "rarefed_aggregator.pages", links)
+    add_pages(app, "rarefed_aggregator.pages")
 
     @app.get("/metrics", tags=["probes"], response_class=Response, responses=http.PROBLEMS)
     def metrics(parts: Parts, _: Viewer) -> Response:

@@ -11,7 +11,7 @@ from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import comparison, results
 from rarefed_aggregator.run.state import RunRecord
 from rarefed_shared import views
-from rarefed_shared.errors import ConflictError, NotFoundError
+from rarefed_shared.errors import ConflictError, InputError, NotFoundError
 from rarefed_shared.model.file import Model
 from rarefed_shared.service import http
 
@@ -37,6 +37,23 @@ def _attachment(content: bytes, name: str, kind: str) -> Response:
     return Response(content, headers=headers, media_type=kind)
 
 
+@router.get("/versions")
+def list_versions(run: TheRun, parts: Parts) -> list[views.Downloads]:
+    """What can be downloaded of each finished version."""
+    has_model = run.study.goal != "describe"
+    listed = []
+    for version in run.versions:
+        note = None
+        try:
+            if has_model:
+                Model.from_archive(_archive(run, parts, version.number)).fit(None)
+        except InputError as error:
+            note = str(error)
+        has = {"has_model": has_model, "has_onnx": has_model and not note, "note": note}
+        listed.append(views.Downloads.model_validate(dict(version) | has))
+    return listed
+
+
 @router.get("/model", response_class=Response, responses=http.ZIP)
 def get_model(run: TheRun, parts: Parts, version: Version = None) -> Response:
     """The model of a version: by default the latest, or with none yet that of the last round."""
@@ -59,7 +76,7 @@ async def get_report(run: TheRun, parts: Parts, version: Version = None) -> str:
     """The report on that same model, as one self-contained page."""
     if version := version or len(run.versions):
         run = await asyncio.to_thread(parts.coordinator.store.result, run.id, version)
-    view = parts.coordinator.view(run)
+    view = parts.coordinator.view(run, results.view)
     return await asyncio.to_thread(lambda: report.render(view, _rounds_to_plot(run, parts)))
 
 

@@ -36,12 +36,16 @@ async def list_sites(parts: Parts, _: Viewer, page: Page) -> list[views.Site]:
 async def invite_site(request: views.InviteRequest, parts: Parts, caller: Admin) -> views.Invited:
     """Makes a single-use invitation, and voids any earlier one for the site. Role: admin."""
     valid = timedelta(hours=request.valid_hours)
-    invitation = await asyncio.to_thread(
+    invitation, replaces = await asyncio.to_thread(
         parts.sites.invite, request.name, valid, parts.addresses, caller.name
     )
     expiry = keys.load_certificate(invitation.certificate).not_valid_after_utc
     return views.Invited(
-        name=request.name, state="invited", expires_at=expiry, invitation=invitation.token()
+        name=request.name,
+        state="invited",
+        expires_at=expiry,
+        invitation=invitation.token(),
+        replaces=replaces,
     )
 
 
@@ -77,7 +81,9 @@ def revoke_token(name: Name, parts: Parts, caller: Admin) -> None:
 
 
 @router.get("/audit", tags=["access"])
-def read_audit(parts: Parts, _: Admin, page: Page) -> list[views.AuditEntry]:
-    """Who did what, oldest first. Role: admin."""
-    rows = page.of(parts.tokens.audit(page.cursor, page.to_fetch), lambda row: row.id)
+def read_audit(
+    parts: Parts, _: Admin, page: Page, newest_first: bool = False
+) -> list[views.AuditEntry]:
+    """Who did what, by default oldest first. Role: admin."""
+    rows = page.of(parts.tokens.audit(page.cursor, page.to_fetch, newest_first), lambda row: row.id)
     return [views.AuditEntry.model_validate(row._asdict()) for row in rows]

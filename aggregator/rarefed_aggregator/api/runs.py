@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
@@ -9,7 +10,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from rarefed_aggregator.api.context import Admin, Operator, Parts, TheService, Viewer
 from rarefed_aggregator.driver import Command
-from rarefed_aggregator.run import commands, results
+from rarefed_aggregator.run import commands, results, standing
 from rarefed_aggregator.run.state import RunRecord
 from rarefed_aggregator.store.runs import AuditedAction
 from rarefed_shared import documents, views
@@ -37,7 +38,8 @@ Version = Annotated[
 async def _carry_out(
     parts: Parts, run: RunRecord, command: Command, audited: AuditedAction
 ) -> views.Run:
-    return parts.coordinator.view(await parts.coordinator.command(run.id, command, audited))
+    run = await parts.coordinator.command(run.id, command, audited)
+    return parts.coordinator.view(run, results.view)
 
 
 @router.post(
@@ -61,7 +63,7 @@ async def start_run(
     run, new = await parts.coordinator.start(study, caller.name, key)
     response.status_code = 201 if new else 200
     response.headers["Location"] = f"/v1/runs/{run.id}"
-    return parts.coordinator.view(run)
+    return parts.coordinator.view(run, results.view)
 
 
 @router.get("")
@@ -81,7 +83,13 @@ async def get_run(run: TheRun, parts: Parts, version: Version = None) -> views.R
     """A run's state, and its results once it has finished. With `version`, as it was then."""
     if version:
         run = await asyncio.to_thread(parts.coordinator.store.result, run.id, version)
-    return parts.coordinator.view(run)
+    return parts.coordinator.view(run, results.view)
+
+
+@router.get("/{id}/standing")
+async def get_standing(run: TheRun, parts: Parts) -> views.Standing:
+    """A run's state without its figures, and the ways forward. It is quick enough to poll."""
+    return parts.coordinator.view(run, standing.of)
 
 
 @router.delete("/{id}", status_code=204)
@@ -96,7 +104,7 @@ async def add_rounds(
 ) -> views.Run:
     """Trains the model on, then evaluates it as a new version. Role: operator."""
     audited = AuditedAction(caller.name, f"add {more.rounds} rounds")
-    return await _carry_out(parts, run, lambda r, c: commands.extend(r, c, more.rounds), audited)
+    return await _carry_out(parts, run, partial(commands.extend, **dict(more)), audited)
 
 
 @router.post("/{id}/cancel")

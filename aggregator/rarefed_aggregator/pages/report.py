@@ -8,6 +8,7 @@ import jinja2
 
 from rarefed_aggregator.pages import plots, summary, tripod
 from rarefed_shared import documents, views
+from rarefed_shared.notices import named
 from rarefed_shared.results import FEW_EVENTS, Assessment, Estimate, Group
 
 _PLOTTED_SITES = 40  # beyond this, sites have a row in each table but no plots of their own
@@ -61,9 +62,13 @@ def _templates() -> jinja2.Environment:
         "p_value": _p_value,
         "rarest": _rarest,
         "held_by": lambda figure, group: group.holding(figure),
+        "named": named,
         "count": lambda n: "withheld" if n is None else f"{n:,}",
         "number": lambda x: "–" if x is None else f"{x:,.0f}" if abs(x) >= 1e4 else f"{x:.4g}",
     }
+    environment.tests["given_by"] = lambda name, group: (
+        getattr(group.holding(name).metrics, name) is not None
+    )
     style = files("rarefed_shared.service").joinpath("static/style.css").read_text("utf-8")
     environment.globals |= {"plots": plots, "FEW_EVENTS": FEW_EVENTS, "style": style}
     return environment

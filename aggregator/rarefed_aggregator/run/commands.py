@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from rarefed_aggregator.run import given, transitions
-from rarefed_aggregator.run.state import Change, RunRecord
+from rarefed_aggregator.run.state import Change, RunRecord, Status
 from rarefed_shared import learners, sums
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import ConflictError, InputError, NotFoundError
@@ -34,7 +34,7 @@ def start(
     """`keys` has each site of the run, with "" for one that has not enrolled. The study has been
     completed with its `earlier` models."""
     roster = tuple(sorted(keys))
-    _check_roster(study, len(roster))
+    check_roster(study, len(roster))
     least = study.federation.min_sites
     if least and least > len(roster):
         raise InputError(f"federation.min_sites is {least}, but the run has {len(roster)} sites.")
@@ -59,7 +59,7 @@ def start(
     return change
 
 
-def _check_roster(study: Study, sites: int) -> None:
+def check_roster(study: Study, sites: int) -> None:
     if not sites:
         raise ConflictError("A run needs a site. Invite one with `rarefed sites invite NAME`.")
     if study.federation.masking and sites < 2:
@@ -78,8 +78,8 @@ def _check_size(plan: Plan) -> None:
         )
 
 
-def _begin(run: RunRecord, command: transitions.Command) -> Change:
-    """A change in which the run is active, if the command makes it so."""
+def status_after(run: RunRecord, command: transitions.Command) -> Status:
+    """Refuses a command that the run does not take."""
     if command in ("extend", "score") and not run.training.trains:
         raise ConflictError(f"Run {run.id} trains no model: its goal is to {run.study.goal}.")
     if command in ("extend", "score") and run.study.privacy:
@@ -101,10 +101,17 @@ def _begin(run: RunRecord, command: transitions.Command) -> Change:
     if status is None:
         words = f"being scored at {run.scoring.roster[0]}" if run.scoring else run.status
         raise ConflictError(f"Run {run.id} is {words}; {_ONLY[command]}.")
-    change = Change.reopening(run)
+    return status
+
+
+def _begin(run: RunRecord, command: transitions.Command) -> Change:
+    """A change in which the run is active, if the command makes it so."""
+    status, change = status_after(run, command), Change.reopening(run)
     if status == "active" != run.status:
-        change.run.status, change.run.absent = "active", ()
+        change.run.status, change.run.absent, change.run.refused_by = "active", (), ()
         change.run.error = change.run.error_code = None
+    if run.status == "finished":
+        change.run.progress = 0
     if status == "active" and not run.verifiable:
         _begin_again(change)
     return change
@@ -133,8 +140,12 @@ def rekey(run: RunRecord, keys: Mapping[str, str]) -> Change | None:
     return change
 
 
-def extend(run: RunRecord, checkpoint: Tensors, rounds: int) -> Change:
+def extend(run: RunRecord, checkpoint: Tensors, rounds: int, planned: int | None = None) -> Change:
     change = _begin(run, "extend")
+    if planned not in (None, run.rounds):
+        raise ConflictError(
+            f"Run {run.id} now has {run.rounds} rounds, and not {planned}. None were added."
+        )
     if run.rounds + rounds > MAX_ROUNDS:
         raise InputError(f"A run can have at most {MAX_ROUNDS:,} rounds.")
     plan = change.run.training.extended(rounds, checkpoint)
@@ -165,7 +176,7 @@ def drop(run: RunRecord, site: str) -> Change:
     change = _begin(run, "drop")
     if len(roster) == 1:
         raise ConflictError(f"{site} is the run's last site. Cancel the run instead.")
-    _check_roster(run.study, len(roster) - 1)
+    check_roster(run.study, len(roster) - 1)
     change.exclude({site: "dropped by an operator"})
     return change
 
@@ -173,6 +184,13 @@ def drop(run: RunRecord, site: str) -> Change:
 def score(run: RunRecord, checkpoint: Tensors, site: str) -> Change:
     """Has a site that did not train the model calibrate and score it."""
     change = _begin(run, "score")
+    check_is_new(run, site)
+    change.run.scoring = run.training.scoring_at(site, checkpoint)
+    change.tell("state", f"scoring at {site}")
+    return change
+
+
+def check_is_new(run: RunRecord, site: str) -> None:
     if site in run.training.roster:
         raise ConflictError(f"{site} trained this model; its results are in the run.")
     if trained := run.rounds_trained.get(site):
@@ -182,6 +200,3 @@ def score(run: RunRecord, checkpoint: Tensors, site: str) -> Change:
         )
     if site in run.fitted_at:
         raise ConflictError(f"{site} helped to fit this model, so its patients are not new to it.")
-    change.run.scoring = run.training.scoring_at(site, checkpoint)
-    change.tell("state", f"scoring at {site}")
-    return change

@@ -10,13 +10,14 @@ Invariants:
 
 import copy
 import hashlib
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import assert_never
 
 import numpy as np
 
-from rarefed_aggregator.run import recording, relay, transitions
+from rarefed_aggregator.run import blame, recording, relay, transitions
 from rarefed_aggregator.run.relay import Keys
 from rarefed_aggregator.run.state import Arrays, Change, RunRecord, Seal
 from rarefed_aggregator.run.tally import Tally
@@ -225,8 +226,14 @@ class Machine:
     def _action(self) -> Action:
         return transitions.STEP[self._phase][self._situation()]
 
-    def change(self) -> Change | None:
-        """What to commit now, if anything. It leaves the machine as it was."""
+    @property
+    def is_refused(self) -> bool:
+        """Whether a site has refused for a cause that others may share."""
+        return any(one.code in ("data", "policy") for one in self._refusals.values())
+
+    def change(self, at_work: Collection[str] = ()) -> Change | None:
+        """What to commit now, if anything. It leaves the machine as it was. A run does not fail
+        before it has heard the sites that are `at_work`."""
         match action := self._action():
             case Action.WAIT | Action.NEXT_PHASE:
                 return None
@@ -237,7 +244,7 @@ class Machine:
             case Action.RETRY:
                 return self._retry(set() if self.blocked else self.awaited | self._dropouts)
             case Action.SETTLE_REFUSALS:
-                return self._after_refusals()
+                return self._after_refusals(at_work)
             case Action.FAIL:
                 return self._failure(
                     "key-lost",
@@ -272,7 +279,7 @@ class Machine:
             change.tell("site", f"{site} is back")
         return change
 
-    def _after_refusals(self) -> Change | None:
+    def _after_refusals(self, at_work: Collection[str]) -> Change | None:
         run, refusals = self.run, dict(sorted(self._refusals.items()))
         final = {site: refusal.reason for site, refusal in refusals.items() if not refusal.remedy}
         if not final and self._attempts < _MAX_ATTEMPTS:
@@ -289,8 +296,12 @@ class Machine:
         if run.study.goal == "describe" and all(refusals[s].code == "policy" for s in final):
             needed = min(sites, 2)  # that a site is too small is part of the answer
         if sites - len(final) < (run.study.federation.min_sites or needed):
-            error = "\n".join(f"{site}: {reason}" for site, reason in final.items())
-            return self._failure(known(FailureCode, refusals[min(final)].code), error)
+            if self.awaited.intersection(at_work):
+                return None
+            code = known(FailureCode, refusals[min(final)].code)
+            change = self._failure(code, blame.words(code, final, self.awaited, sites))
+            change.run.refused_by = tuple(final) if change.run.status == "failed" else ()
+            return change
         if self.awaited and not self.overdue:
             return None  # others may refuse too, and each restart of the step costs them all
         change = self._retry(set())

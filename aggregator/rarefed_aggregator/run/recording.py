@@ -33,6 +33,7 @@ def close_step(change: Change, checkpoint: Tensors, total: Total, reports: Repor
     _record_reports(change, reports)
     plan, tensors, all_figures = run.plan.advance(checkpoint, total)
     run.set_plan(plan)
+    run.progress += (1 - run.progress) / (1 + plan.steps_left)
     run.salt, run.salt_token, run.bound = 0, "", ()
     if tensors is not checkpoint:
         change.set_checkpoint(tensors)

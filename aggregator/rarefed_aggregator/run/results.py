@@ -95,12 +95,10 @@ def _privacy(run: RunRecord) -> views.PrivacySpent | None:
     return views.PrivacySpent(epsilon=epsilon, delta=asked.delta)
 
 
-def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
+def outline(run: RunRecord, waiting: Mapping[str, Hold]) -> views.RunOutline:
     """`waiting` names the sites without which the run cannot go on, and why."""
-    names = sorted({*run.training.roster, *run.results, *run.rounds_trained})
-    sites, step = {name: _site(run, name) for name in names}, run.plan.step
-    inside = {name: one for name, one in sites.items() if not one.external}
-    return views.Run(
+    step = run.plan.step
+    return views.RunOutline(
         id=run.id,
         name=run.study.name,
         state=state_of(run.status, waiting),
@@ -109,12 +107,24 @@ def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
         rounds=run.rounds,
         **waiting_fields(waiting),
         activity=step.activity()[1] if step and run.status == "active" else None,
+        progress=1 if run.status == "finished" else run.progress,
         error=run.error,
         error_code=run.error_code,
-        warnings=[one.message for one in run.warnings],
-        notices=list(run.warnings),
         masked=run.training.masked,
         privacy=_privacy(run),
+        result_version=len(run.versions) or None if run.status == "finished" else None,
+        result_versions=list(run.versions),
+    )
+
+
+def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
+    names = sorted({*run.training.roster, *run.results, *run.rounds_trained})
+    sites = {name: _site(run, name) for name in names}
+    inside = {name: one for name, one in sites.items() if not one.external}
+    return views.Run(
+        **dict(outline(run, waiting)),
+        warnings=[one.message for one in run.warnings],
+        notices=list(run.warnings),
         model_sha256=run.model_sha256,
         study=run.study,
         settings=run.training.findings.settings
@@ -137,8 +147,6 @@ def view(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Run:
         between_sites=between_sites.summary({name: one.metrics for name, one in inside.items()}),
         importance=run.importance,
         version=run.software,
-        result_version=len(run.versions) or None if run.status == "finished" else None,
-        result_versions=list(run.versions),
     )
 
 

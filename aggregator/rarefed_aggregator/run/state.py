@@ -95,6 +95,8 @@ class RunRecord(BaseModel):
     ] = ()  # under privacy, nodes unmask a step only for its first seal's sites
 
     # What is only reported.
+    progress: float = 0
+    refused_by: tuple[str, ...] = ()  # the sites on whose word it failed
     excluded: dict[str, str] = {}  # sites that are no longer in the run, and why
     flows: dict[str, Flow] = {}
     baseline: tuple[ColumnSummary, ...] = ()

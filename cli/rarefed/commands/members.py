@@ -23,6 +23,8 @@ def invite(
 ) -> None:
     """Print a single-use invitation for a site."""
     invited = aggregator(url, token).invite(name, valid_hours)
+    if invited.replaces:
+        output.say(f"The earlier invitation for {name} no longer works.")
     print(invited.model_dump_json() if as_json else invited.invitation)
 
 

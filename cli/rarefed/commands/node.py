@@ -91,11 +91,12 @@ def check(site_file: SiteFile, study: options.StudyFile, as_json: Json = False) 
     """List every problem of the site's data with a study. It needs no running node."""
     from rarefed_node import site_file as site_files
     from rarefed_node.control.check import check as check_site
+    from rarefed_node.control.check import plan_for
     from rarefed_shared import documents
     from rarefed_shared.study import Study
 
     site, asked = site_files.load(site_file), documents.load(Study, study)
-    verdict = output.once_written(lambda: check_site(site, asked, "values"))
+    verdict = output.once_written(lambda: check_site(site, plan_for(asked)))
     if as_json:
         print(verdict.model_dump_json(indent=1))
     else:
@@ -168,6 +169,8 @@ def status(
     if (budget := current.budget) and (budget.spent or budget.reserved or budget.left is not None):
         left = "no limit" if budget.left is None else f"{budget.left:g} left"
         print(f"Privacy budget, in ε: {budget.spent:g} spent, {budget.reserved:g} reserved, {left}")
+    if current.site_file_problem:
+        print(f"No work is done until this is mended: {current.site_file_problem}")
     for alarm in current.alarms:
         print(f"ALARM: the aggregator sent a false task in run {alarm.run_id}: {alarm.cause}")
     for work in current.work:
@@ -186,13 +189,14 @@ def studies(
         id=lambda one: one.id,
         study=lambda one: one.study.name,
         state=lambda one: one.state,
+        last_run=lambda one: one.runs[0].state if one.runs else "",
         rounds_asked=lambda one: one.rounds_asked,
         approved=lambda one: one.rounds_approved,
         fingerprint=lambda one: one.fingerprint or "",
     )
     for one in asked:
         if one.state == "pending" and not as_json:
-            print(f"\n{one.id} ({one.study.name}):", *one.summary, sep="\n  ")
+            print(f"\n{one.id} ({one.study.name}):", *one.unusual, *one.summary, sep="\n  ")
 
 
 @app.command()

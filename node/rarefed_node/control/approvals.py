@@ -12,7 +12,7 @@ import sqlite3
 from typing import NamedTuple, Self
 
 from rarefed_node import views
-from rarefed_node.control import ledger, plain_words
+from rarefed_node.control import ledger, plain_words, standings
 from rarefed_node.control.budget import Budget
 from rarefed_node.control.store import Store, now
 from rarefed_node.link.signing import digest as digest_of
@@ -107,13 +107,23 @@ class Approvals:
             return Hold(code="approval", message=AWAITING.message + what)
         return None
 
+    def request_for(self, brief: Brief) -> str:
+        """The one that the run goes by. It is noted if it is new, as when the policy refuses it."""
+        digest, asked = brief.study_digest, _Request.of_brief(brief)
+        with self._store.transaction() as db:
+            rows = db.execute(f"{_SELECT} WHERE digest = ?", (digest,)).fetchall()
+            for row in rows:
+                if row["rounds_approved"] >= _rounds(brief) and _Request.of_row(row).covers(asked):
+                    return str(row["id"])
+            return _note(db, brief, digest, asked, rows)
+
     def approve(self, request_id: str, approval: views.Approval) -> views.AskedStudy:
         with self._store.transaction() as db:
             row = _find(db, request_id)
             overlap = (approval.allow_overlap, row["digest"])
             db.execute("UPDATE studies SET allow_overlap = ? WHERE digest = ?", overlap)
             _approve(db, row, approval.rounds or row["rounds_asked"])
-            view = _view(_find(db, request_id), self._budget)
+            view = self._view(_find(db, request_id))
             decision = {
                 "study": request_id,
                 "rounds": view.rounds_approved,
@@ -131,17 +141,27 @@ class Approvals:
             db.execute("UPDATE studies SET rejection = ? WHERE digest = ?", (reason, digest))
             db.execute("UPDATE requests SET rounds_approved = 0 WHERE digest = ?", (digest,))
             ledger.note(db, "rejected", {"study": request_id, "reason": reason})
-            return _view(_find(db, request_id), self._budget)
+            return self._view(_find(db, request_id))
 
     def get(self, request_id: str) -> views.AskedStudy:
         with self._store.transaction() as db:
-            return _view(_find(db, request_id), self._budget)
+            return self._view(_find(db, request_id))
 
     def newest(self, before: int, limit: int) -> list[tuple[int, views.AskedStudy]]:
         with self._store.transaction() as db:
             query = f"{_SELECT} WHERE requests.number < ? ORDER BY requests.number DESC LIMIT ?"
             rows = db.execute(query, (before or 2**62, limit)).fetchall()
-        return [(row["number"], _view(row, self._budget)) for row in rows]
+        return [(row["number"], self._view(row)) for row in rows]
+
+    def _view(self, row: sqlite3.Row) -> views.AskedStudy:
+        query = "SELECT 1 FROM requests WHERE digest = ? AND only_run = ? AND rounds_approved"
+        with self._store.transaction() as db:
+            runs = standings.of_request(db, row["digest"], row["id"])
+            has_approval = bool(db.execute(query, (row["digest"], row["only_run"])).fetchone())
+        view = _described(row, runs, self._budget)
+        view.summary = plain_words.summary(view)
+        view.unusual = list(plain_words.unusual(view, has_approval))
+        return view
 
     @property
     def paused(self) -> bool:
@@ -207,11 +227,22 @@ def _find(db: sqlite3.Connection, request_id: str) -> sqlite3.Row:
     return row
 
 
-def _view(row: sqlite3.Row, budget: Budget) -> views.AskedStudy:
-    request, is_approved = _Request.of_row(row), row["rounds_asked"] <= row["rounds_approved"]
-    view = views.AskedStudy(
+def _state(row: sqlite3.Row, runs: list[views.StudyRun]) -> str:
+    if row["rejection"]:
+        return "rejected"
+    is_asked = not runs or any(one.state == "waiting" for one in runs)
+    if is_asked and row["rounds_asked"] > row["rounds_approved"]:
+        return "pending"
+    if row["rounds_approved"]:
+        return "approved"
+    return "refused" if runs[0].code == "policy" else "withdrawn"
+
+
+def _described(row: sqlite3.Row, runs: list[views.StudyRun], budget: Budget) -> views.AskedStudy:
+    request = _Request.of_row(row)
+    return views.AskedStudy(
         id=row["id"],
-        state="rejected" if row["rejection"] else "approved" if is_approved else "pending",
+        state=_state(row, runs),
         first_seen=row["first_seen"],
         mode=row["mode"],
         sites=list(request.roster),
@@ -226,7 +257,6 @@ def _view(row: sqlite3.Row, budget: Budget) -> views.AskedStudy:
         rounds_approved=row["rounds_approved"],
         rejection=row["rejection"],
         summary=[],
+        runs=runs,
         study=Study.model_validate_json(row["study"]),
     )
-    view.summary = plain_words.summary(view)
-    return view

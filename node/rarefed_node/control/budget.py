@@ -12,12 +12,12 @@ Runs' ε are added up at δ = 10⁻⁶. That overstates their total, and so hold
 import json
 import secrets
 import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
 from rarefed_node import views
-from rarefed_node.control import ledger
+from rarefed_node.control import ledger, limits
 from rarefed_node.control.store import Store
 from rarefed_node.gate.noise import declared
 from rarefed_node.link.signing import digest
@@ -26,7 +26,7 @@ from rarefed_shared import accounting
 from rarefed_shared.errors import RefusedError
 from rarefed_shared.plan.messages import Brief
 from rarefed_shared.steps.context import Spent
-from rarefed_shared.study import DELTA, Privacy
+from rarefed_shared.study import DELTA, Privacy, Study
 from rarefed_shared.sums import Vector
 
 
@@ -68,14 +68,14 @@ class Budget:
             row: sqlite3.Row | None = db.execute(query, (brief.run_id,)).fetchone()
         return row
 
-    def require_room(self, brief: Brief) -> None:
-        """It reads no row, so anyone may hear of it."""
-        if not (privacy := brief.plan.study.privacy) or self._policy().max_epsilon is None:
+    def against(self, study: Study, run_id: str | None) -> Iterator[str]:
+        """If there is no room for a run of it. It reads no row, so anyone may hear of it."""
+        if not (privacy := study.privacy) or self._policy().max_epsilon is None:
             return
-        standing = self.standing(without=brief.run_id)
+        standing = self.standing(without=run_id)
         if standing.left is not None and cost(privacy) > standing.left:
             others = f", while other runs have reserved {standing.reserved:g}"
-            raise _refuse(
+            yield (
                 f"the study asks for ε = {cost(privacy):g}, and the site's privacy budget has "
                 f"{standing.left:g} left{others * bool(standing.reserved)} (policy.max_epsilon)."
             )
@@ -90,7 +90,7 @@ class Budget:
                 raise _refuse("the run's study has changed since it began.")
             if row and row["is_active"]:
                 return
-            self.require_room(brief)
+            limits.refuse(self.against(brief.plan.study, brief.run_id))
             run = brief.run_id, brief.study_digest, privacy.epsilon, privacy.delta
             db.execute(
                 "INSERT INTO budgets VALUES (?, ?, ?, ?, '{}', ?, 1) "

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping
 
 import safetensors.numpy
 
-from rarefed_node import views
 from rarefed_node.control.store import now
 from rarefed_shared.arrays import Fixed
 from rarefed_shared.errors import NotFoundError
@@ -54,17 +53,3 @@ def terms(db: sqlite3.Connection, entry: int) -> bytes:
 def note(db: sqlite3.Connection, decision: str, details: Mapping[str, object]) -> None:
     """An operator's decision. It sends nothing, so its size is 0."""
     record(db, None, f"operator {decision}", (), json.dumps(details))
-
-
-def newest(
-    db: sqlite3.Connection, run_id: str | None, before: int, limit: int
-) -> list[views.LedgerEntry]:
-    of_run = "AND run_id = :run" if run_id else ""
-    rows = db.execute(
-        "SELECT *, id IN (SELECT entry FROM terms) AS has_terms "
-        f"FROM ledger WHERE id < :before {of_run} ORDER BY id DESC LIMIT :limit",
-        {"run": run_id, "before": before or 2**62, "limit": limit},
-    )
-    return [
-        views.LedgerEntry(**dict(row) | {"figures": json.loads(row["figures"])}) for row in rows
-    ]

@@ -8,8 +8,9 @@ from rarefed_node.site_data import SiteData
 from rarefed_node.site_file import Policy, SiteFile
 from rarefed_shared import learners
 from rarefed_shared.errors import RefusedError
-from rarefed_shared.plan.messages import Brief
+from rarefed_shared.plan.plan import Plan
 from rarefed_shared.steps.site import TRAINING
+from rarefed_shared.steps.step import Step
 from rarefed_shared.steps.train import Train
 from rarefed_shared.study import Study
 
@@ -26,7 +27,7 @@ def refuse(objections: Iterator[str], kind: type[RefusedError] = RefusedError) -
         raise kind("policy", "\n".join(listed))
 
 
-def against_privacy(policy: Policy, study: Study) -> Iterator[str]:
+def _against_privacy(policy: Policy, study: Study) -> Iterator[str]:
     if policy.require_privacy and not study.privacy:
         yield "it takes part only in studies with `privacy` (policy.require_privacy)."
     if study.privacy and policy.max_epsilon is None and study.privacy.epsilon > _USUAL_EPSILON:
@@ -50,10 +51,9 @@ def against_rows(policy: Policy, patients: int) -> Iterator[str]:
         yield f"it has fewer than {policy.min_rows} patients for this study (policy.min_rows)."
 
 
-def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
+def against_plan(policy: Policy, plan: Plan) -> Iterator[str]:
     """Before approval, and again at every step. It reads no row."""
-    plan = brief.plan
-    yield from against_privacy(policy, plan.study)
+    yield from _against_privacy(policy, plan.study)
     if plan.study.privacy and plan.mode != "together":
         yield "the study is private, so no site sends figures of its own."
     if plan.trains:
@@ -72,11 +72,11 @@ def against_brief(policy: Policy, brief: Brief) -> Iterator[str]:
         yield f"it allows at most {policy.max_parameters:,} parameters (policy.max_parameters)."
 
 
-def against_work(policy: Policy, brief: Brief, site: SiteData) -> Iterator[str]:
+def against_work(policy: Policy, plan: Plan, step: Step, site: SiteData) -> Iterator[str]:
     rows = len(site.rows(TRAINING))
-    if rows < policy.min_cell and not brief.plan.study.privacy:
+    if rows < policy.min_cell and not plan.study.privacy:
         yield f"it would train on fewer than {policy.min_cell} rows (policy.min_cell)."
-    if isinstance(brief.step, Train):
-        yield from floors.against_round(policy, brief.step, site)
-    if brief.step.cost(brief.plan, rows).work > policy.max_work:
+    if isinstance(step, Train):
+        yield from floors.against_round(policy, step, site)
+    if step.cost(plan, rows).work > policy.max_work:
         yield f"a step is more work than it allows (policy.max_work is {policy.max_work:.3g})."

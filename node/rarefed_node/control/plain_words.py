@@ -1,12 +1,14 @@
 """A request as its approver should read it. What leaves is the steps' own list of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rarefed_node.control import budget
 from rarefed_node.data.complaints import span
 from rarefed_node.views import AskedStudy
 from rarefed_shared import recipes
+from rarefed_shared.notices import named
 from rarefed_shared.plan.plan import Plan
+from rarefed_shared.steps.releases import Release
 from rarefed_shared.study import Study
 
 
@@ -29,8 +31,9 @@ def _aim(asked: AskedStudy) -> str:
     return f"Trains a model to predict {target}."
 
 
-def _named(sites: list[str]) -> str:
-    return ", ".join(sites[:12]) + (f" and {len(sites) - 12} more" if len(sites) > 12 else "")
+def _listed(releases: Iterable[Release]) -> str:
+    """Only these have lines of their own within a line of the summary."""
+    return "".join(f"\n  - {one.words}" for one in releases)
 
 
 def _formulas(asked: AskedStudy) -> Iterator[str]:
@@ -44,13 +47,13 @@ def _formulas(asked: AskedStudy) -> Iterator[str]:
     yield from (" ".join(line.split()) for line in lines)
     for one in asked.given:
         yield (
-            f"The model of run {one.run_id} ({one.study}) was signed by {_named(one.sites)}. "
+            f"The model of run {one.run_id} ({one.study}) was signed by {named(one.sites)}. "
             f"Their fingerprint is {one.fingerprint}, as in their approval of that run."
         )
 
 
 def summary(asked: AskedStudy) -> list[str]:
-    study, names, scores = asked.study, _named(asked.sites), asked.mode == "score"
+    study, names, scores = asked.study, named(asked.sites), asked.mode == "score"
     read = [name for name, one in study.declared.items() if not one.formula]
     lines = [
         " ".join(_aim(asked).split()),
@@ -71,6 +74,23 @@ def summary(asked: AskedStudy) -> list[str]:
     if study.evaluation.subgroups and study.goal != "describe":
         lines.append(f"Reports test figures by {', '.join(study.evaluation.subgroups)}.")
     return [*lines, *(_of_privacy(asked) if study.privacy else _what_leaves(asked))]
+
+
+def unusual(asked: AskedStudy, has_approval: bool) -> Iterator[str]:
+    """`has_approval`: the same study was approved, with these sites or with others."""
+    study, is_together = asked.study, asked.mode == "together"
+    if is_together and not asked.masked:
+        yield "Not masked: the coordinator sees this site's own part of every sum."
+    elif is_together and asked.fewest_contributors == 2:
+        yield "Two sites: in a sum over two, the other site can work out this site's part."
+    if asked.not_enrolled:
+        yield f"Sites that have not joined yet: {named(asked.not_enrolled)}."
+    if is_together and study.goal == "train" and study.recipe.startswith("paper"):
+        yield "The paper's recipe: its model remembers single patients more than the default's."
+    if asked.state == "pending" and asked.rounds_approved:
+        yield f"More rounds: you approved {asked.rounds_approved}, and it now asks for more."
+    elif asked.state == "pending" and has_approval and is_together:
+        yield "Other sites: you approved this study before, but its sites or their keys differ."
 
 
 def _bounds(study: Study) -> Iterator[str]:
@@ -107,14 +127,14 @@ def _of_training(asked: AskedStudy) -> Iterator[str]:
 
 def _what_leaves(asked: AskedStudy) -> Iterator[str]:
     releases = Plan(study=asked.study, mode=asked.mode, roster=tuple(asked.sites)).may_release
-    readable = "; ".join(one.words for one in releases if one.can_be_read)
-    yield f"The coordinator can read, of this site alone: {readable}."
-    if summed := "; ".join(one.words for one in releases if not one.can_be_read):
+    readable = _listed(one for one in releases if one.can_be_read)
+    yield f"The coordinator can read, of this site alone:{readable}"
+    if summed := _listed(one for one in releases if not one.can_be_read):
         fewest = asked.fewest_contributors
         if not asked.masked:
-            yield f"NOT masked: it can also read, of this site alone: {summed}."
+            yield f"NOT masked: it can also read, of this site alone:{summed}"
         else:
-            yield f"Masked: it sees only sums over {fewest} sites or more of: {summed}."
+            yield f"Masked: it sees only sums over {fewest} sites or more of:{summed}"
         if asked.masked and fewest == 2:
             yield "In a sum over two sites, the other can work out this site's part."
     if summed and asked.study.goal == "train":
@@ -139,10 +159,10 @@ def _of_privacy(asked: AskedStudy) -> Iterator[str]:
         f"It asks for {budget.cost(privacy):g} of this site's privacy budget, of which other runs "
         f"have spent {standing.spent:g} and reserved {standing.reserved:g}. {left}"
     )
-    sums = "; ".join(one.words for one in Plan(study=asked.study, roster=("site",)).may_release)
+    sums = _listed(Plan(study=asked.study, roster=("site",)).may_release)
     if asked.masked:
         fewest = asked.fewest_contributors
-        yield f"Masked: the coordinator sees noisy sums over {fewest} sites or more of: {sums}."
+        yield f"Masked: the coordinator sees noisy sums over {fewest} sites or more of:{sums}"
     else:
-        yield f"NOT masked, so this site adds all of the noise itself to: {sums}."
+        yield f"NOT masked, so this site adds all of the noise itself to:{sums}"
     yield "Nothing else leaves, not even a count of rows. No row is sent, and no code arrives."

@@ -101,6 +101,17 @@ _MIGRATIONS = (
         absent INTEGER NOT NULL, sharers INTEGER NOT NULL, terms BLOB NOT NULL,
         PRIMARY KEY (run_id, position)
     );
+    CREATE TABLE standings (
+        run_id TEXT PRIMARY KEY, digest TEXT NOT NULL, request TEXT NOT NULL,
+        first_seen TEXT NOT NULL, state TEXT NOT NULL, code TEXT NOT NULL, cause TEXT NOT NULL,
+        ending TEXT
+    );
+    CREATE INDEX standings_by_study ON standings (digest);
+    INSERT INTO standings SELECT id, digest, substr(digest, 1, 16),
+        coalesce((SELECT min(at) FROM ledger WHERE run_id = runs.id),
+                 (SELECT first_seen FROM requests WHERE digest = runs.digest)),
+        'running', '', '', 'other'
+        FROM runs;
     """,
 )
 

@@ -8,7 +8,7 @@ from rarefed_shared.errors import InputError, UnavailableError
 from rarefed_shared.notices import Hold, HoldCode
 
 # "outside": may leave the site. "local": adds row numbers, names and remedies. "values":
-# also quotes cells, and is only for the operator's own `node check`.
+# also quotes cells, and is only for the operator's own check.
 Audience = Literal["outside", "local", "values"]
 
 _SHOWN = 5

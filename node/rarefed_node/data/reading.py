@@ -4,7 +4,6 @@ Training, checking, drafting and every kind of prediction go through `interpret`
 source's. A *record* is a row that is not blank, or all the rows that `one_row_per` gathers.
 """
 
-import difflib
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ import numpy as np
 from rarefed_node.data import codes, complaints, dates, numbers, sources, visits
 from rarefed_node.data.numbers import Numbers
 from rarefed_node.data.problems import DataError, Fault
-from rarefed_node.data.table import Column, Table, loose_key
+from rarefed_node.data.table import Column, Table, loose_key, nearest
 from rarefed_node.side_by_side import each
 from rarefed_node.site_file import SiteFile, Take
 from rarefed_shared.arrays import Indices, Mask
@@ -60,7 +59,7 @@ class Reading:
         if places:
             self.faults.append(Fault("several columns have this name", "Rename all but one.", name))
         else:
-            near = difflib.get_close_matches(name, self.table.header, n=3, cutoff=0.5)
+            near = nearest(name, self.table.header)
             detail = f"the nearest: {', '.join(one[:80] for one in near)}" if near else ""
             self.faults.append(Fault("there is no such column", remedy, name, detail=detail))
         return None

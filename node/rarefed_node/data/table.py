@@ -1,5 +1,7 @@
 """A source's cells, before anything is made of them."""
 
+import difflib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -153,6 +155,19 @@ class Names:
 @lru_cache(maxsize=MAX_COLUMNS)
 def loose_key(name: str) -> str:
     return name_key(name.replace("_", " ").strip("\ufeff"))
+
+
+def nearest(name: str, header: Sequence[str]) -> list[str]:
+    """Names that spell this one out or shorten it, or with none of those, that look like it."""
+    key, names = loose_key(name), {loose_key(one): one for one in header}
+    related = [
+        one
+        for one in names
+        if (len(key) > 2 and re.search(rf"\b{re.escape(key)}", one))
+        or (len(one) > 2 and key.startswith(one))
+    ]
+    close = sorted(related, key=len)[:3] or difflib.get_close_matches(key, names, cutoff=0.6)
+    return [names[one] for one in close]
 
 
 def to_numpy(cells: Cells) -> NDArray[Any]:

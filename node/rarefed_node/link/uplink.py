@@ -18,6 +18,7 @@ from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
 from rarefed_shared import sums
 from rarefed_shared.errors import InputError, RarefedError, UnavailableError
+from rarefed_shared.notices import Ending, known
 from rarefed_shared.wire import frames
 from rarefed_shared.wire.invitation import Invitation
 from rarefed_shared.wire.link import KEEPALIVE_SECONDS, PROTOCOL_VERSION
@@ -155,7 +156,8 @@ class Uplink:
                         case "task":
                             self._tasks.take(head.task, tensors, outbox)
                         case "withdrawal":
-                            self._tasks.withdraw(head.withdrawal.run_id)
+                            ending = known(Ending, head.withdrawal.ending)
+                            self._tasks.withdraw(head.withdrawal.run_id, ending)
                             self._tasks.prune([head.withdrawal.run_id] * head.withdrawal.deleted)
                     del head, tensors
         except asyncio.CancelledError:

@@ -423,18 +423,22 @@ class Withdrawal(_message.Message):
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
+    ENDING_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     deleted: _builtins.bool
     """The run is gone for good, so the node prunes its snapshot."""
+    ending: _builtins.str
+    """One of rarefed_shared.notices.Ending, if it has just ended. It is only shown to the operator."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         deleted: _builtins.bool = ...,
+        ending: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted", b"deleted", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted", b"deleted", "ending", b"ending", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -75,6 +75,9 @@ class AddingUp:
     name = "adding up"
     steps: tuple[type[Step], ...] = (Prepare, Descend)
 
+    def usual_steps(self, context: Context) -> int:
+        return _STEPS
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         lines, numbers = _inputs(context)
         if not lines or context.outcome.outputs > _MOST_CLASSES:

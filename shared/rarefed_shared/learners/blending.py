@@ -42,6 +42,9 @@ class Blending:
     name = "blending"
     steps: tuple[type[Step], ...] = (Validate,)
 
+    def usual_steps(self, context: Context) -> int:
+        return 1
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         if listed := [one for own in _contenders(context).values() for one in own]:
             return Move(Validate(round=0, contenders=tuple(listed)))

@@ -47,6 +47,9 @@ class _Fitting:
     name: str = "fitting"
     steps: tuple[type[Step], ...] = (Train,)
 
+    def usual_steps(self, context: Context) -> int:
+        return self.learner.rounds(context)
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         if context.findings.round:
             return Move(self._train(context, context.findings.round))

@@ -69,6 +69,9 @@ class _Descending:
     name = "descending"
     steps: tuple[type[Step], ...] = (Gradient,)
 
+    def usual_steps(self, context: Context) -> int:
+        return (_FEWEST_STEPS + _MOST_STEPS) // 2
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         patients, variance = _training_patients(context), _variance(context)
         constant, share = max(1, math.sqrt(variance) / 4), shares.left(context)

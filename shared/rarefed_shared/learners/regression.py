@@ -77,6 +77,9 @@ class _Solving:
     name = "solving"
     steps: tuple[type[Step], ...] = (Vet, Derive)
 
+    def usual_steps(self, context: Context) -> int:
+        return 7
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         scaling = terms.scaling(context)
         if context.mode == "alone":

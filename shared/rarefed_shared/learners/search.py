@@ -63,6 +63,9 @@ class Searching:
     name = "searching"
     steps: tuple[type[Step], ...] = (Train, Validate)
 
+    def usual_steps(self, context: Context) -> int:
+        return recipes.checkpoints(context.study)[-1]
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         if search := context.findings.search:
             return Move(self._validate(context, search))

@@ -24,6 +24,9 @@ class Describing:
     name = "describing"
     steps: tuple[type[Step], ...] = (Describe, Locate)
 
+    def usual_steps(self, context: Context) -> int:
+        return 4
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         return Move(Describe())
 

@@ -13,7 +13,7 @@ step. Either way, the stage is then started again.
 
 import json
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self, assert_never
+from typing import Any, NamedTuple, Self, assert_never
 
 from pydantic import Field
 
@@ -111,10 +111,22 @@ class Plan(Context):
         return self.findings.spent.plus(cost.side, cost.share) if cost else self.findings.spent
 
     @property
+    def _counters(self) -> dict[str, Any]:
+        return self.step.model_dump(include={"kind", "round", "iteration"}) if self.step else {}
+
+    @property
     def position(self) -> str:
         """Tells the open step from every other of its run."""
-        counters = self.step.model_dump(include={"kind", "round", "iteration"}) if self.step else {}
-        return json.dumps([self.mode, self.stage, self.findings.round, *counters.values()])
+        return json.dumps([self.mode, self.stage, self.findings.round, *self._counters.values()])
+
+    @property
+    def steps_left(self) -> int:
+        """An estimate, with the open one."""
+        if not self.step:
+            return 0
+        own, *later = (one.usual_steps(self) for one in self.stages[self._place(self.stage) :])
+        number: int = self._counters.get("round", self._counters.get("iteration", 1))
+        return 1 + max(own - number, 0) + sum(later)
 
     def pledged(self, pledges: Mapping[str, str]) -> Self:
         """With the pledges of sites that had made none."""

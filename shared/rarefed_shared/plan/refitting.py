@@ -25,6 +25,9 @@ class Refitting:
     name = "refitting"
     steps: tuple[type[Step], ...] = (Refit,)
 
+    def usual_steps(self, context: Context) -> int:
+        return 4
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         models = context.findings.models or {FINAL: recalibrated.as_fitted(context)}
         step = Refit(points=dict.fromkeys(models, (0.0, 0.0)))

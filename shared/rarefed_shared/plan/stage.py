@@ -92,6 +92,9 @@ class Stage(Protocol):
     name: str
     steps: tuple[type[Step], ...]  # the kinds that it may ask for
 
+    def usual_steps(self, context: Context) -> int:
+        """About how many it takes. Only a run's progress is told by it."""
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         """Also called after a census, and must then go on from what the findings say."""
 

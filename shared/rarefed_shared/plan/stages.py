@@ -55,6 +55,9 @@ class Profiling:
     name = "profiling"
     steps: tuple[type[Step], ...] = (Profile,)
 
+    def usual_steps(self, context: Context) -> int:
+        return 1
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         return Move(Profile())
 
@@ -112,6 +115,9 @@ class Reviewing:
     name = "reviewing"
     steps: tuple[type[Step], ...] = (Review,)
 
+    def usual_steps(self, context: Context) -> int:
+        return 1
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         return Move(Review())
 
@@ -125,6 +131,9 @@ class Calibrating:
 
     name = "calibrating"
     steps: tuple[type[Step], ...] = (Calibrate,)
+
+    def usual_steps(self, context: Context) -> int:
+        return 2
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         models = context.findings.models
@@ -173,6 +182,9 @@ class Evaluating:
 
     name = "evaluating"
     steps: tuple[type[Step], ...] = (Survey, Evaluate)
+
+    def usual_steps(self, context: Context) -> int:
+        return 4
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         preview = context.findings.preview

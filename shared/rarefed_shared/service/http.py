@@ -118,6 +118,7 @@ def create_app(
         strict_content_type=False,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
+        docs_url=None,  # its own viewer loads from outside
         redoc_url=None,
         # Telemetry would hand request bodies and exception texts to whatever exporter is installed.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},

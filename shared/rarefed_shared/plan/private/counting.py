@@ -27,6 +27,9 @@ class Counting:
     name = "counting"
     steps: tuple[type[Step], ...] = (Headcount, Follow)
 
+    def usual_steps(self, context: Context) -> int:
+        return 1
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         return Move(Headcount(share=shares.HEADCOUNT))
 

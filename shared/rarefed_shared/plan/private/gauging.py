@@ -54,6 +54,9 @@ class Gauging:
     name = "gauging"
     steps: tuple[type[Step], ...] = (Gauge,)
 
+    def usual_steps(self, context: Context) -> int:
+        return 1
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         is_given = bool(context.study.model)
         share = shares.left(context) * (shares.RECALIBRATION if is_given else shares.CALIBRATION)
@@ -121,6 +124,9 @@ def _calibrated(
 class Scoring:
     name = "evaluating"
     steps: tuple[type[Step], ...] = (Gauge,)
+
+    def usual_steps(self, context: Context) -> int:
+        return 1
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         study, found = context.study, context.findings

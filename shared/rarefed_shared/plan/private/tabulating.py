@@ -23,6 +23,9 @@ class Tabulating:
     name = "tabulating"
     steps: tuple[type[Step], ...] = (Tabulate,)
 
+    def usual_steps(self, context: Context) -> int:
+        return 4
+
     def start(self, context: Context, tensors: Tensors) -> Move:
         numbers = [name for name, one in context.study.features.items() if one.range]
         if not numbers:
