@@ -77,6 +77,7 @@ def pages(_):
                 (hospital, f"ledger/all/{finished}", "messages left"),
                 (hospital, "ledger", "messages left"),
             ):
+                page.bring_to_front()
                 began = time.perf_counter()
                 page.evaluate("(place) => (location.hash = place)", place)
                 page.wait_for_function("(w) => document.body.innerText.includes(w)", arg=words)

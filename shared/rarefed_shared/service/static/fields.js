@@ -37,8 +37,10 @@ export const input = (label, values, name, { hint, wide, ...more } = {}) =>
 
 export const number = (label, values, name, more) => input(label, values, name, { type: "number", step: "any", ...more });
 
-export const lines = (label, values, name, { hint, wide, ...more } = {}) =>
-  labelled(label, h("textarea", { spellcheck: "false", ...more, ...bound(values, name) }), { hint, wide });
+export function lines(label, values, name, { hint, wide, rows, ...more }) {
+  const size = { rows: Math.max(rows, values[name].split("\n", 8).length) };
+  return labelled(label, h("textarea", { spellcheck: "false", ...size, ...more, ...bound(values, name) }), { hint, wide });
+}
 
 // `options` are pairs of a value and its words. One that is no longer among them becomes the first.
 export function choice(label, values, name, options, { hint, ...more } = {}) {
