@@ -1,7 +1,10 @@
-PYTHON ?= python3
+# Rarefed runs on any later one, but some of the tests' references have no build for it yet.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
+PLAIN := $(VENV)/.plain
 READY := $(VENV)/.installed
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 PROTO_OUT ?= proto
 
 .PHONY: help install demo test test-system test-deploy lint proto paper bench
@@ -10,14 +13,18 @@ PROTO_OUT ?= proto
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
-install: $(READY) ## Make .venv with the pinned dependencies
+install: $(READY) ## Make .venv with the pinned dependencies, and all that the tests need
 
-$(READY): pyproject.toml constraints.txt
+$(PLAIN): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) .
 	touch $@
 
-demo: $(READY) ## Federate the four UCI heart-disease hospitals
+$(READY): $(PLAIN)
+	$(INSTALL) '.[dev,paper,torch]'
+	touch $@
+
+demo: $(PLAIN) ## Federate the four UCI heart-disease hospitals
 	$(BIN)/python deploy/demo/fetch_table.py out/heart.csv
 	$(BIN)/rarefed simulate deploy/examples/heart-disease.yaml \
 		--table out/heart.csv --site-column dataset --out out/demo
@@ -44,7 +51,8 @@ proto: $(READY) ## Regenerate the code for the .proto files
 		--grpc_python_out=$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) \
 		proto/rarefed_proto/v1/federation.proto
 
-paper: $(READY) ## Run the paper's experiments (DATA=folder of its raw files)
+paper: $(PLAIN) ## Run the paper's experiments (DATA=folder of its raw files)
+	$(INSTALL) '.[paper]'
 	$(BIN)/rarefed paper $(if $(DATA),--data $(DATA)) --out out/paper
 
 bench: $(READY) ## Time Rarefed against its references (ARGS="--help" lists the benchmarks)

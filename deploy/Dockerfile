@@ -1,7 +1,7 @@
 # Build from the repository's root:
 #   docker build -f deploy/Dockerfile --target aggregator -t rarefed-aggregator .
 #   docker build -f deploy/Dockerfile --target node -t rarefed-node .
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim
 
 # Empty, unless a build with no network supplies it: --build-context wheels=DIR --build-arg PIP_NO_INDEX=1
 FROM scratch AS wheels
@@ -23,11 +23,11 @@ FROM environment AS aggregator-environment
 RUN --mount=type=bind,from=wheels,target=/wheels pip install -c constraints.txt -r aggregator.txt
 
 FROM environment AS node-environment
-# One of PyTorch's own builds: cpu, or a CUDA one such as cu130.
-ARG TORCH=cpu
+# For the torch engine, one of PyTorch's own builds: cpu, or a CUDA one such as cu132.
+ARG TORCH=
 RUN --mount=type=bind,from=wheels,target=/wheels \
-    pip install -c constraints.txt --no-deps --index-url "https://download.pytorch.org/whl/${TORCH}" torch \
-    && pip install -c constraints.txt -r node.txt
+    pip install -c constraints.txt -r node.txt && if [ -n "${TORCH}" ]; then \
+    pip install -c constraints.txt --index-url "https://download.pytorch.org/whl/${TORCH}" torch; fi
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --user-group --home-dir /state rarefed \

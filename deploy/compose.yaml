@@ -2,6 +2,9 @@
 #   docker compose up --build
 name: rarefed
 
+# Docker hands its own proxy to every container, and the aggregator is not behind that.
+x-no-proxy: &no-proxy {no_proxy: aggregator, NO_PROXY: aggregator}
+
 services:
   password:
     extends: {file: services.yaml, service: password}
@@ -22,6 +25,7 @@ services:
     cap_drop: [ALL]
     tmpfs: [/tmp]
     depends_on: [aggregator]
+    environment: *no-proxy
     volumes:
       - aggregator:/state:ro
       - site-1:/sites/site-1
@@ -34,24 +38,28 @@ services:
     extends: {file: services.yaml, service: node}
     depends_on: {setup: {condition: service_completed_successfully}}
     volumes: ["site-1:/site:ro", "site-1-state:/state"]
+    environment: *no-proxy
     networks: [site-1]
 
   site-2:
     extends: {file: services.yaml, service: node}
     depends_on: {setup: {condition: service_completed_successfully}}
     volumes: ["site-2:/site:ro", "site-2-state:/state"]
+    environment: *no-proxy
     networks: [site-2]
 
   site-3:
     extends: {file: services.yaml, service: node}
     depends_on: {setup: {condition: service_completed_successfully}}
     volumes: ["site-3:/site:ro", "site-3-state:/state"]
+    environment: *no-proxy
     networks: [site-3]
 
   site-4:
     extends: {file: services.yaml, service: node}
     depends_on: {setup: {condition: service_completed_successfully}}
     volumes: ["site-4:/site:ro", "site-4-state:/state"]
+    environment: *no-proxy
     networks: [site-4]
 
 networks:

@@ -47,7 +47,7 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
       target: node
-      args: {TORCH: "${RAREFED_TORCH:-cpu}"}
+      args: {TORCH: "${RAREFED_TORCH:-}"}
     restart: unless-stopped
     environment:
       RAREFED_JOIN_FILE: /site/invitation

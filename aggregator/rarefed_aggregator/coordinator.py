@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import TypeVar
 
 import structlog
 
@@ -37,8 +36,6 @@ MAX_ACTIVE_RUNS = 100
 _MAX_REASON = 4000
 _TOLD_DELETIONS = 5000  # to a node when it connects
 _VERSION = version("rarefed")
-
-Shown = TypeVar("Shown", bound=views.RunOutline)
 
 
 class Coordinator:
@@ -137,7 +134,7 @@ class Coordinator:
             code = known(HoldCode, frame.hold.code)
             driver.holds[site] = Hold(code=code, message=_printable(frame.hold.reason))
         driver.wake()
-        if held != driver.holds.get(site) or driver.machine.overdue:
+        if held != driver.holds.get(site) or driver.machine.overdue or driver.is_slow:
             driver.announce()
 
     # Operators.
@@ -257,7 +254,9 @@ class Coordinator:
         driver = self.drivers.get(run_id)
         return driver.waiting() if driver else {}
 
-    def view(self, run: RunRecord, of: Callable[[RunRecord, dict[str, Hold]], Shown]) -> Shown:
+    def view[Shown: views.RunOutline](
+        self, run: RunRecord, of: Callable[[RunRecord, dict[str, Hold]], Shown]
+    ) -> Shown:
         """With what only its driver knows."""
         if run.status != "active":
             return of(run, {})

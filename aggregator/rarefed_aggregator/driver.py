@@ -22,6 +22,7 @@ log = structlog.get_logger()
 Command = Callable[[RunRecord, Tensors], Change]
 
 _RECENT_EVENTS = 64
+SLOW_SECONDS = 15  # from which a run names the sites whose answer it lacks
 _HEARING_SECONDS = 5  # after one site's refusal, for the others'
 
 
@@ -50,6 +51,8 @@ class Driver:
         self._turn = asyncio.Lock()
         self._request_id: str | None = None
         self._deadline: asyncio.TimerHandle | None = None
+        self._slowness: asyncio.TimerHandle | None = None
+        self.is_slow = False
         self._hearing: asyncio.TimerHandle | None = None
         self._opened = time.monotonic()
         self._commit_uncertain = (
@@ -101,8 +104,12 @@ class Driver:
                     await asyncio.sleep(pause := min(2 * pause, 5))
                     self.wake()
         finally:
-            if self._deadline:
-                self._deadline.cancel()
+            self._stop_timers()
+
+    def _stop_timers(self) -> None:
+        for timer in filter(None, (self._deadline, self._slowness, self._hearing)):
+            timer.cancel()
+        self._hearing, self.is_slow = None, False
 
     async def command(self, command: Command, audited: AuditedAction) -> RunRecord | None:
         """Returns None if the run stopped before the command's turn came."""
@@ -193,16 +200,20 @@ class Driver:
         machine = self.machine
         if machine is None or machine.request_id == self._request_id:
             return
-        self._request_id, self._hearing = machine.request_id, None
+        self._request_id = machine.request_id
         for site in machine.awaited:
             if link := self._links.get(site):
                 link.nudge(self.run.id)
-        if self._deadline:
-            self._deadline.cancel()
-        seconds = self.run.study.federation.deadline_seconds
-        self._deadline = asyncio.get_running_loop().call_later(
-            seconds, self._expire, machine.request_id
-        )
+        if self.is_slow:
+            self.announce()
+        self._stop_timers()
+        loop, seconds = asyncio.get_running_loop(), self.run.study.federation.deadline_seconds
+        self._deadline = loop.call_later(seconds, self._expire, machine.request_id)
+        self._slowness = loop.call_later(SLOW_SECONDS, self._grow_slow)
+
+    def _grow_slow(self) -> None:
+        self.is_slow = True
+        self.announce()
 
     def _expire(self, request_id: str) -> None:
         if self.machine:
@@ -223,4 +234,6 @@ class Driver:
                 waiting[site] = self.holds[site]
             elif machine.blocked:
                 waiting[site] = Hold(code="deadline", message="past the step's deadline")
+            elif self.is_slow:
+                waiting[site] = Hold(code="slow", message="still at work, or on a slow link")
         return waiting

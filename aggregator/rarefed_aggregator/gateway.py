@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import grpc
@@ -89,16 +90,16 @@ class _Federation(rpc.FederationServiceServicer):
                 self._coordinator.disconnect(link)
                 for pump in pumps:
                     pump.cancel()
-                await asyncio.gather(*pumps, return_exceptions=True)
+                for end in await asyncio.gather(*pumps, return_exceptions=True):
+                    frames.log_if_unforeseen(end)
             if link.closed.done():
                 raise link.closed.result()
 
     async def _send(self, link: Link, run_ids: list[str], context: Context) -> None:
         welcome = pb.Welcome(run_ids=run_ids, deleted_run_ids=self._coordinator.deleted)
         await context.write(pb.AggregatorFrame(welcome=welcome))
-        while True:
-            for frame in frames.to_frames(*await link.next(self._coordinator.message_for)):
-                await context.write(frame)
+        next_message = partial(link.next, self._coordinator.message_for)
+        await frames.write_all(context.write, next_message, pb.AggregatorFrame())
 
     async def _listen(self, link: Link, incoming: AsyncIterator[pb.NodeFrame]) -> None:
         room_for = self._coordinator.room_for

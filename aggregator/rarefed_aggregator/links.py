@@ -37,7 +37,7 @@ class Link:
         if not self.closed.done():
             self.closed.set_result(why)
 
-    async def next(self, message_for: Callable[["Link", str], Message | None]) -> Message:
+    async def next(self, message_for: Callable[[Link, str], Message | None]) -> Message:
         while True:
             while self._due:
                 run_id = next(iter(self._due))

@@ -18,6 +18,7 @@ from rarefed_aggregator.access.tokens import Tokens
 from rarefed_aggregator.api.app import create_app
 from rarefed_aggregator.api.context import Leading, Service
 from rarefed_aggregator.coordinator import Coordinator
+from rarefed_aggregator.standby import Replica, Standby
 from rarefed_aggregator.store.database import Database, default_url
 from rarefed_aggregator.store.leadership import leading, sole_user
 from rarefed_aggregator.store.runs import RunStore
@@ -39,6 +40,7 @@ class Options:
     public_hosts: tuple[str, ...] = ()  # NAME or NAME:PORT, as sites dial them
     grpc_host: str | None = None
     grpc_port: int = 0
+    replica_host: str | None = None  # where the other replicas reach this one
     http: HttpOptions = field(default_factory=HttpOptions)
     secret: str | None = field(default=None, repr=False)
     admin_token: str | None = field(default=None, repr=False)
@@ -79,7 +81,8 @@ async def running(options: Options) -> AsyncIterator[tuple[Service, asyncio.Task
             raise InputError(f"RAREFED_{name} needs at least {_MIN_SECRET} characters.")
     public = [_split(host) for host in options.public_hosts or (_LOOPBACK,)]
     options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database, service = Database(options.database or default_url(options.state)), Service()
+    database = Database(options.database or default_url(options.state))
+    service = Service(Standby(bool(options.replica_host), options.http))
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(database.engine.dispose)
         stack.enter_context(sole_user(database))
@@ -88,7 +91,8 @@ async def running(options: Options) -> AsyncIterator[tuple[Service, asyncio.Task
         service.url = await stack.enter_async_context(
             http.serving(create_app(service), listener, options.http, options.state)
         )
-        task = asyncio.create_task(_keep_leading(options, public, database, service))
+        replica = Replica(options.replica_host or "", options.grpc_port, listener.getsockname()[1])
+        task = asyncio.create_task(_keep_leading(options, public, database, service, replica))
         try:
             yield service, task
         finally:
@@ -102,12 +106,20 @@ async def serve(options: Options) -> None:
 
 
 async def _keep_leading(
-    options: Options, public: list[tuple[str, int | None]], database: Database, service: Service
+    options: Options,
+    public: list[tuple[str, int | None]],
+    database: Database,
+    service: Service,
+    replica: Replica,
 ) -> None:
     while True:
         try:
             service.why_not = "This aggregator is standing by: another leads the database."
-            async with leading(database) as lost, asyncio.TaskGroup() as tasks:
+            standing_by = service.standby.standing_by(options.bind_host, options.grpc_port)
+            async with (
+                leading(database, replica.name, standing_by) as lost,
+                asyncio.TaskGroup() as tasks,
+            ):
                 await _lead(options, public, database, service, tasks, lost)
         except* UnavailableError as group:
             service.why_not = str(group.exceptions[0])

@@ -179,7 +179,7 @@ class NodeClient(Transport):
     """A node's own API."""
 
     @classmethod
-    def of_state(cls, state: Path | str) -> "NodeClient":
+    def of_state(cls, state: Path | str) -> NodeClient:
         """The node that is running on this state folder."""
         try:
             return cls(*((Path(state) / name).read_text() for name in ("http.url", "node.token")))

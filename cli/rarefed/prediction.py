@@ -15,6 +15,7 @@ from rarefed_node.data import reading
 from rarefed_node.data.formats import memory
 from rarefed_node.data.reading import Reading
 from rarefed_node.site_file import SiteFile
+from rarefed_shared import extras
 from rarefed_shared.arrays import Doubles, Floats
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.file import Model
@@ -73,8 +74,9 @@ class RiskModel:
         matrix[~admitted.scorable] = np.nan
         return matrix
 
-    def torch_module(self, site: str | None = None) -> "torch.nn.Module":
+    def torch_module(self, site: str | None = None) -> torch.nn.Module:
         """From `inputs` to logits whose softmax is the calibrated risks."""
+        extras.require("torch", "torch_module", "torch")
         from rarefed.torch_model import Calibrated
 
         return Calibrated(self._model.card.predictor, self._model.weights, self._model.fit(site)[1])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rarefed.prediction import RiskModel
 
 
-def _frame(rows: list[dict[str, Any]], *index: str) -> "pd.DataFrame":
+def _frame(rows: list[dict[str, Any]], *index: str) -> pd.DataFrame:
     """Nested keys are joined with "_". A null is NaN."""
     import pandas as pd
 
@@ -63,7 +63,7 @@ class Result:
         )
 
     @cached_property
-    def model(self) -> "RiskModel":
+    def model(self) -> RiskModel:
         from rarefed.prediction import RiskModel
         from rarefed_shared.model.file import Model
 
@@ -87,7 +87,7 @@ class Result:
         return list(self.notes)
 
     @property
-    def sites(self) -> "pd.DataFrame":
+    def sites(self) -> pd.DataFrame:
         """Each site's counts and figures."""
         rows = []
         for name, site in self.run.sites.items():
@@ -98,7 +98,7 @@ class Result:
         return _frame(rows, "site")
 
     @property
-    def metrics(self) -> "pd.DataFrame":
+    def metrics(self) -> pd.DataFrame:
         """The pooled figures: a row for the model, and for each subgroup and other model."""
         rows = []
         for name, whole in self.run.pooled.groups() if self.run.pooled else ():
@@ -109,7 +109,7 @@ class Result:
         return _frame(rows, "group")
 
     @property
-    def comparisons(self) -> "pd.DataFrame":
+    def comparisons(self) -> pd.DataFrame:
         """Each compared model's figures, and this run's less those."""
         rows = []
         for name, one in self.run.comparisons.items():
@@ -125,7 +125,7 @@ class Result:
         return _frame(rows, "model")
 
     @property
-    def coefficients(self) -> "pd.DataFrame":
+    def coefficients(self) -> pd.DataFrame:
         """A regression's. `low` and `high` are the interval of the ratio."""
         rows = [
             one.model_dump(exclude={"interval", "ratio_interval"})
@@ -135,12 +135,12 @@ class Result:
         return _frame(rows, "term")
 
     @property
-    def flow(self) -> "pd.DataFrame":
+    def flow(self) -> pd.DataFrame:
         steps = self.run.flow.steps if self.run.flow else ()
         return _frame([one.model_dump() for one in steps], "requirement")
 
     @property
-    def baseline(self) -> "pd.DataFrame":
+    def baseline(self) -> pd.DataFrame:
         """A row for each number and each value of a category. A description adds them by class."""
         rows = [line.model_dump() | {"value": line.value or ""} for line in self.run.baseline]
         for row, more in zip(
@@ -152,6 +152,6 @@ class Result:
         return _frame(rows, "feature", "value")
 
     @property
-    def importance(self) -> "pd.DataFrame":
+    def importance(self) -> pd.DataFrame:
         rises = self.run.importance.items()
         return _frame([{"feature": name, "rise_in_loss": rise} for name, rise in rises], "feature")

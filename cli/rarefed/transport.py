@@ -3,15 +3,13 @@
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
 
 from rarefed_shared.errors import InputError, UnauthorizedError, UnavailableError, error_for
-
-M = TypeVar("M", bound=BaseModel)
 
 
 def path(*parts: str) -> str:
@@ -70,10 +68,10 @@ class Transport:
             response.read()
             return response
 
-    def _one(self, kind: type[M], method: str, route: str, **options: Any) -> M:
+    def _one[M: BaseModel](self, kind: type[M], method: str, route: str, **options: Any) -> M:
         return kind.model_validate_json(self._send(method, route, **options).content)
 
-    def _all(self, kind: type[M], route: str, **query: str | int) -> Iterator[M]:
+    def _all[M: BaseModel](self, kind: type[M], route: str, **query: str | int) -> Iterator[M]:
         """Every item of a paged list, fetching pages as they are needed."""
         while True:
             response = self._send("GET", route, params=query or None)

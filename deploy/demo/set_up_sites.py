@@ -16,7 +16,7 @@ def aggregator() -> Client:
         try:
             client = Client("http://aggregator:8000", Path("/state/admin.token").read_text())
             next(client.sites(), None)
-        except (OSError, RarefedError):
+        except OSError, RarefedError:
             time.sleep(0.5)
         else:
             return client

@@ -128,7 +128,7 @@ class Responder:
                 return self._tell_of(task, error)
             except RedoError as error:
                 return self._ask_again(task, error)
-            except (StoppedError, UnavailableError, OSError):
+            except StoppedError, UnavailableError, OSError:
                 raise
             except Exception as error:
                 return self._refuse(task, error)

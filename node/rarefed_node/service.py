@@ -10,6 +10,7 @@ import structlog
 
 from rarefed_node import site_file
 from rarefed_node.api import create_app
+from rarefed_node.link import proxy
 from rarefed_node.link.uplink import Uplink
 from rarefed_node.responder import Responder
 from rarefed_node.state import NodeState
@@ -52,7 +53,10 @@ async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
         uplink = Uplink(state, task_queue, options.addresses, options.proxy)
         if not (uplink.identity or options.join):
             raise InputError("This node has not joined yet. Give its invitation with --join TOKEN.")
-        invitation = None if uplink.identity else Invitation.from_token(options.join or "")
+        credential = uplink.identity or Invitation.from_token(options.join or "")
+        for address in options.addresses or credential.addresses:
+            proxy.for_address(address, options.proxy)  # a wrong one is refused now
+        invitation = None if uplink.identity else credential
         ready = asyncio.Event()
         if options.http:
             starting = "The node is enrolling or compiling its engine."

@@ -3,16 +3,12 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-K = TypeVar("K")
-T = TypeVar("T")
 
 _THREADS_FROM_ROWS = 20_000
 _MOST_THREADS = 8  # each holds a few copies of its column
 
 
-def each(work: Callable[[K], T], keys: Iterable[K], rows: int) -> dict[K, T]:
+def each[K, T](work: Callable[[K], T], keys: Iterable[K], rows: int) -> dict[K, T]:
     keys = list(keys)
     if rows < _THREADS_FROM_ROWS:
         return {key: work(key) for key in keys}

@@ -23,7 +23,7 @@ from rarefed_shared.model.network import Network
 from rarefed_shared.plan.plan import Plan, alone, carry_out
 from rarefed_shared.steps.context import Attempt, Context, Findings
 from rarefed_shared.steps.exact import Shares, Signs, Terms
-from rarefed_shared.steps.site import Inputs, Rows, T
+from rarefed_shared.steps.site import Inputs, Rows
 from rarefed_shared.study import Study
 from rarefed_shared.sums import OwnTotal, Term
 from rarefed_shared.training import Settings
@@ -76,7 +76,7 @@ class SiteData:
         return split(self.cohort, self.study)
 
     @cached_property
-    def _whole(self) -> "SiteData":
+    def _whole(self) -> SiteData:
         """The same rows, all dealt to folds."""
         if self.study.folds:
             return self
@@ -155,7 +155,7 @@ class SiteData:
         if digest != self._tensors:
             self._tensors, self._kept = digest, {}
 
-    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+    def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
             self._kept[key] = make()
         return cast(T, self._kept[key])

@@ -52,7 +52,7 @@ class Mix(NamedTuple):
     second_weight: Floats | None = None
 
     @classmethod
-    def of(cls, first: Indices, second: Indices, share: Floats) -> "Mix":
+    def of(cls, first: Indices, second: Indices, share: Floats) -> Mix:
         return cls(first, second, share, share, 1 - share)
 
 

@@ -51,12 +51,12 @@ class Census(Document):
         out = set(cover.hiding).difference(cover.pool)
         return [site for site in self.sites if site not in out]
 
-    def voided(self, still_there: Collection[str]) -> "Census":
+    def voided(self, still_there: Collection[str]) -> Census:
         """The next count takes in no other site, so that one which comes and goes cannot keep a
         run from ending."""
         return Census(sites=tuple(s for s in self.sites if s in still_there), state="void")
 
-    def with_tables(self, tables: dict[str, Cover]) -> "Census":
+    def with_tables(self, tables: dict[str, Cover]) -> Census:
         return self.model_copy(update={"tables": self.tables | tables})
 
 

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
@@ -63,7 +63,6 @@ class Body(Document):
 
 
 Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2}){0,128}$")]
-D = TypeVar("D", bound=BaseModel)
 
 
 def _unknown_key(key: str, known: list[str]) -> str:
@@ -149,7 +148,7 @@ def tree_of(content: bytes, where: str) -> Any:
         raise InputError(f"{where} is not YAML or JSON text. Save it as UTF-8.") from None
 
 
-def parse(kind: type[D], content: bytes, where: str) -> D:
+def parse[D: BaseModel](kind: type[D], content: bytes, where: str) -> D:
     if not isinstance(tree := tree_of(content, where), dict):
         keys = ", ".join(name for name, field in kind.model_fields.items() if field.is_required())
         raise InputError(f"{where} should be a YAML or JSON mapping with the keys {keys}.")
@@ -168,7 +167,7 @@ def read(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def load(kind: type[D], path: Path) -> D:
+def load[D: BaseModel](kind: type[D], path: Path) -> D:
     return parse(kind, read(path), str(path))
 
 

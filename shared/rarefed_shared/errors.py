@@ -23,7 +23,7 @@ class ForbiddenError(RarefedError):
 class RefusedError(ForbiddenError):
     """A node will not do a task."""
 
-    def __init__(self, code: "FailureCode", message: str) -> None:
+    def __init__(self, code: FailureCode, message: str) -> None:
         super().__init__(message)
         self.code = code
 
@@ -51,4 +51,5 @@ class UnavailableError(RarefedError):
 def error_for(status: int, message: str) -> RarefedError:
     """The error that a server meant by an HTTP status."""
     kinds = {kind.status: kind for kind in RarefedError.__subclasses__()}
+    kinds |= dict.fromkeys((502, 504), UnavailableError)  # a proxy's words for the same
     return kinds.get(status, RarefedError)(message)

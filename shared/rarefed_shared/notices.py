@@ -29,7 +29,7 @@ WarningCode = Literal[
     "other",
 ]
 
-# Why a run waits for a site. The last two are the aggregator's own.
+# Why a run waits for a site. The last three are the aggregator's own.
 HoldCode = Literal[
     "approval",
     "paused",
@@ -40,6 +40,7 @@ HoldCode = Literal[
     "disk",
     "not-connected",
     "deadline",
+    "slow",
     "other",
 ]
 

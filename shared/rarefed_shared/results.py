@@ -102,7 +102,7 @@ class Group(Document):
     )
     metrics: Assessment
     curves: list[Curves] = []
-    narrower: list["Group"] = Field(
+    narrower: list[Group] = Field(
         [], description="Figures and curves that some of these sites could not add to."
     )
     by_construction: bool = Field(
@@ -112,7 +112,7 @@ class Group(Document):
     )
     approximate: bool = Field(False, description="It is from 0.1.0, which altered small counts.")
 
-    def holding(self, figure: str) -> "Group":
+    def holding(self, figure: str) -> Group:
         """This group, or the narrower one that has the figure or the `curves`."""
         for one in (self, *self.narrower):
             if one.curves if figure == "curves" else getattr(one.metrics, figure) is not None:

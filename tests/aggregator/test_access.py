@@ -2,6 +2,7 @@
 
 import asyncio
 import stat
+import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -172,7 +173,8 @@ def test_http_beyond_loopback_needs_tls(stack):
         stack.aggregator(http=HttpOptions(host="0.0.0.0"))
 
 
-def test_the_api_over_https(stack, tmp_path, monkeypatch):
+def test_the_api_over_https_with_a_certificate_that_is_renewed(stack, tmp_path, monkeypatch):
+    monkeypatch.setattr("rarefed_shared.service.http.RENEWAL_SECONDS", 0.05)
     authority, key = Authority.create(), keys.new_key()
     certificate = authority.for_server(key.public_key(), ["127.0.0.1"], timedelta(1))
     pems = {
@@ -191,14 +193,14 @@ def test_the_api_over_https(stack, tmp_path, monkeypatch):
     assert list(Client(untrusting.url, stack.token).sites()) == []
     rarefed("probe", "--state", tmp_path / "aggregator")
 
-
-def test_a_node_joins_and_trains_through_a_connect_proxy(stack):
-    stack.aggregator()
-    with Relay(stack.grpc_port, connect=True) as proxy:
-        stack.node("north", cohorts.frame(100), proxy=f"http://127.0.0.1:{proxy.port}")
-        assert stack.finish(cohorts.quick()).state == "finished"
-        assert len(proxy.requests) == 2  # enrolment, and the stream
-        assert proxy.requests[0].startswith(f"CONNECT 127.0.0.1:{stack.grpc_port} ")
+    authority, key = Authority.create(), keys.new_key()
+    certificate = authority.for_server(key.public_key(), ["127.0.0.1"], timedelta(1))
+    (tmp_path / "cert").write_text(keys.certificate_pem(certificate))
+    time.sleep(0.2)  # the new certificate does not go with the old key, so the old one is served
+    assert list(Client(untrusting.url, stack.token).sites()) == []
+    (tmp_path / "key").write_text(keys.key_pem(key))
+    (tmp_path / "ca").write_text(authority.pem)
+    until(lambda: list(Client(untrusting.url, stack.token).sites()) == [], 10)
 
 
 def test_the_doctor_names_the_failing_step(stack, monkeypatch):

@@ -1,5 +1,6 @@
 """Every test here runs on SQLite and on a real PostgreSQL server."""
 
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -146,3 +147,14 @@ def test_the_users_own_postgresql_options_are_kept(postgres_url):
     Database(postgres_url).take_over()  # as 0.1.0 did, whatever the options
     with pytest.raises(InputError, match='tables in the schema "public"'):
         Database(postgres_url + "?options=-csearch_path=other").take_over()
+
+
+def test_a_role_that_does_not_own_its_database_is_told_what_to_grant(stack, postgres_url):
+    with psycopg.connect(postgres_url, autocommit=True) as owner:
+        owner.execute("CREATE ROLE guest LOGIN PASSWORD 'guest'")
+        url = re.sub(r"//.*@", "//guest:guest@", postgres_url)
+        with pytest.raises(InputError, match="GRANT CREATE ON SCHEMA public TO guest"):
+            stack.aggregator(database=url)
+        stack.stop("aggregator")
+        owner.execute("GRANT CREATE ON SCHEMA public TO guest")
+    assert list(stack.aggregator(database=url).sites()) == []

@@ -24,8 +24,10 @@ def test_every_dependency_is_pinned_and_in_an_image_unless_only_the_paper_needs_
     lists = (ROOT / "deploy/requirements").iterdir()
     in_images = names(line for path in lists for line in path.read_text().splitlines())
     extras = project["optional-dependencies"]
-    drivers = names(line for name in extras.keys() - {"dev", "bench"} for line in extras[name])
-    assert in_images == (needed | drivers) - {"matplotlib", "scikit-learn"}
+    drivers = names(
+        line for name in extras.keys() - {"dev", "bench", "paper", "torch"} for line in extras[name]
+    )
+    assert in_images == needed | drivers
 
 
 def test_the_examples_are_valid_and_the_synthetic_study_is_the_generated_one(tmp_path):

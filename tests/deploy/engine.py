@@ -1,10 +1,11 @@
 """Containers with no Docker daemon and no registry. It needs root, podman and debootstrap."""
 
 import os
+import re
 import shutil
 import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from tests.support.real_data import ROOT
 from tests.support.waiting import until
 
 _PROGRAMS = (
-    "podman debootstrap docker-compose helm kubectl kube-apiserver kube-controller-manager etcd"
+    "podman debootstrap docker-compose helm kubectl kube-apiserver kube-controller-manager etcd "
+    "micromamba"
 )
 
 # crun refuses a hybrid cgroup layout, and podman's default limits may exceed the machine's.
@@ -102,30 +104,33 @@ class Engine:
         assert done.returncode == 0 or not check, done.stdout[-3000:] + done.stderr[-3000:]
         return done
 
-    def _stand_in(self, name, packages, *changes):
-        """An image from Debian's packages, in place of one that would have to be pulled."""
-        root, cache = self.folder / name, self.folder / "debs"
-        cache.mkdir(exist_ok=True)
-        options = ["--variant=minbase", f"--include={packages}", f"--cache-dir={cache}"]
-        subprocess.run(["debootstrap", *options, "bookworm", root], check=True, capture_output=True)
-        shutil.rmtree(root / "var/cache/apt/archives")
-        if name == "postgres":
-            shutil.copy(Path(__file__).with_name("postgres-entrypoint"), root)
-            data = ("install", "-d", "-o", "postgres", "/var/lib/postgresql/data")
-            subprocess.run(["chroot", root, *data], check=True)
+    def _import(self, name, root, *changes):
         subprocess.run(["tar", "-C", root, "-cf", f"{root}.tar", "."], check=True)
-        changes = [f"--change={change}" for change in ("ENV PATH=/usr/sbin:/usr/bin", *changes)]
+        changes = [f"--change={change}" for change in changes]
         self.run("podman", "import", *changes, f"{root}.tar", f"localhost/{name}")
+
+    def _stand_ins(self):
+        """Images from Debian's and conda-forge's packages, in place of those that would have to be
+        pulled. Returns the Python of one, which is the version that the Dockerfile names."""
+        root = self.folder / "root"
+        run = partial(subprocess.run, check=True, capture_output=True)
+        run(["debootstrap", "--variant=minbase", "--include=postgresql", "bookworm", root])
+        shutil.rmtree(root / "var/cache/apt/archives")
+        shutil.copy(Path(__file__).with_name("postgres-entrypoint"), root)
+        run(["chroot", root, "install", "-d", "-o", "postgres", "/var/lib/postgresql/data"])
+        server = 'ENTRYPOINT ["/postgres-entrypoint"]', "STOPSIGNAL SIGINT"
+        self._import("postgres", root, "ENV PATH=/usr/sbin:/usr/bin", *server)
+        version = re.search(r"python:([\d.]+)", (ROOT / "deploy/Dockerfile").read_text())[1]
+        wanted = ("--channel", "conda-forge", f"python={version}", "pip")
+        run(["micromamba", "create", "--yes", "--prefix", root / "python", *wanted])
+        self._import("python", root, "ENV PATH=/python/bin:/usr/sbin:/usr/bin")
+        return root / "python/bin/python"
 
     def build(self):
         wheels, lists = self.folder / "wheels", ROOT / "deploy/requirements"
         wanted = ["-r", lists / "aggregator.txt", "-r", lists / "node.txt", "hatchling"]
         download = ["download", "-q", "-c", ROOT / "constraints.txt", "-d", wheels, *wanted]
-        subprocess.run([sys.executable, "-m", "pip", *download], check=True, capture_output=True)
-        self._stand_in("python", "python3,python3-venv")
-        self._stand_in(
-            "postgres", "postgresql", 'ENTRYPOINT ["/postgres-entrypoint"]', "STOPSIGNAL SIGINT"
-        )
+        subprocess.run([self._stand_ins(), "-m", "pip", *download], check=True, capture_output=True)
         for target, tags in _TAGS.items():
             self.run(
                 *("podman", "build", "--format=docker", "--pull-never", "--network=none"),

@@ -158,7 +158,7 @@ def test_without_gaps_it_is_what_python_gives():
             patient["sex"] = ["female", "male"][int(patient["sex"])]
             try:
                 expected = float(eval(formula, functions | patient))
-            except (ArithmeticError, ValueError, TypeError):
+            except ArithmeticError, ValueError, TypeError:
                 continue
             compared += 1
             assert ours == pytest.approx(expected, rel=1e-9, abs=1e-12), formula

@@ -14,7 +14,9 @@ from tests.support.waiting import free_port, until
 def nginx(folder, ports):
     """`ports` maps paths to services. Yields the proxy's URL."""
     key, port = keys.new_key(), free_port()
-    certificate = Authority.create().for_server(key.public_key(), ["127.0.0.1"], timedelta(1))
+    authority = Authority.create()
+    (folder / "authority.pem").write_text(authority.pem)
+    certificate = authority.for_server(key.public_key(), ["127.0.0.1"], timedelta(1))
     (folder / "proxy.pem").write_text(keys.certificate_pem(certificate) + keys.key_pem(key))
     places = (f"location /{p}/ {{ proxy_pass http://127.0.0.1:{n}/; }}" for p, n in ports.items())
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

@@ -52,7 +52,9 @@ class Stack:
         state = self.folder / "aggregator"
         settings = aggregator.Options(state, grpc_port=self.grpc_port, **options)
         self.service, task = self._enter("aggregator", aggregator.running(settings))
-        until(lambda: self.service.leading or (task.done() and task.result()))
+        until(lambda: self.service.leading or task.done())
+        if task.done():
+            task.result()
         self.token = (state / "admin.token").read_text()
         self.client = Client(self.service.url, self.token)
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -86,7 +88,9 @@ class Stack:
         )
         task = self._enter(name, node.running(options))
         own = NodeClient.of_state(folder / "state")
-        until(lambda: (task.done() and task.result()) or own.status().connected == connected)
+        until(lambda: task.done() or own.status().connected == connected)
+        if task.done():
+            task.result()
         return own
 
     def federation(self, policy=None, sizes=cohorts.SITES, **options):

@@ -19,9 +19,10 @@ def create_app(service: Service) -> FastAPI:
         "Rarefed aggregator",
         _DESCRIPTION,
         documents.MAX_BYTES,
-        lambda: None if service.leading else service.why_not,
+        lambda: None if service.leading or service.standby.is_ready else service.why_not,
     )
     app.state.service = service
+    app.add_middleware(service.standby.middleware)
     for router in (runs.router, downloads.router, studies.router, members.router):
         app.include_router(router, prefix="/v1", responses=http.PROBLEMS)
     add_pages(app, "rarefed_aggregator.pages")

@@ -11,6 +11,7 @@ from rarefed_aggregator.access.sites import Sites
 from rarefed_aggregator.access.tokens import Tokens
 from rarefed_aggregator.coordinator import Coordinator
 from rarefed_aggregator.monitoring import Monitoring
+from rarefed_aggregator.standby import Standby
 from rarefed_shared import views
 from rarefed_shared.errors import UnavailableError
 from rarefed_shared.service.http import BearerToken
@@ -27,7 +28,8 @@ class Leading:
 class Service:
     """Holds the aggregator's working parts while it leads, and is empty while it stands by."""
 
-    def __init__(self) -> None:
+    def __init__(self, standby: Standby) -> None:
+        self.standby = standby
         self.monitoring = Monitoring()
         self.url = ""
         self.leading: Leading | None = None

@@ -333,7 +333,7 @@ class Machine:
             return self._failure("bad-sum", f"The sum over {sites} was refused: {cause}.")
         return change
 
-    def after(self, change: Change) -> "Machine | None":
+    def after(self, change: Change) -> Machine | None:
         """The machine that goes on from a committed change, unless the run has stopped."""
         run, arrays = change.run, self.arrays.after(change)
         if run.status != "active":

@@ -30,7 +30,7 @@ class Keys:
     offers: Mapping[str, pb.Offer] = field(default_factory=dict)  # for that slot
 
     @classmethod
-    def of_channels(cls, replies: Replies, key_id: bytes) -> "Keys":
+    def of_channels(cls, replies: Replies, key_id: bytes) -> Keys:
         """Until a run has a sum under some `key_id`, any site's key will do."""
         replies = dict(sorted(replies.items()))
         key_id = key_id or Counter(reply.key_id for reply in replies.values()).most_common(1)[0][0]
@@ -42,7 +42,7 @@ class Keys:
             slot=max(reply.next_slot for reply in replies.values()),
         )
 
-    def for_next_step(self, offers: Mapping[str, pb.Offer], slots_on: int) -> "Keys":
+    def for_next_step(self, offers: Mapping[str, pb.Offer], slots_on: int) -> Keys:
         return replace(self, offers=offers, slot=self.slot + slots_on)
 
     def serialised(self) -> bytes:
@@ -51,7 +51,7 @@ class Keys:
         return request.SerializeToString(deterministic=True)
 
     @classmethod
-    def parsed(cls, content: bytes) -> "Keys":
+    def parsed(cls, content: bytes) -> Keys:
         stored = pb.MaskingRequest.FromString(content)
         return cls(
             channels={site: peer.channel for site, peer in stored.peers.items()},

@@ -160,5 +160,5 @@ def waiting_fields(waiting: Mapping[str, Hold]) -> dict[str, Any]:
 
 def state_of(status: Status, waiting: Mapping[str, Hold]) -> views.RunState:
     if status == "active":
-        return "waiting" if waiting else "running"
+        return "waiting" if any(one.code != "slow" for one in waiting.values()) else "running"
     return status

@@ -17,6 +17,7 @@ _WAITS: dict[HoldCode, str] = {
     "paused": f"Ask the site's operator to resume the node. {_ON_ITS_OWN}",
     "not-connected": "Ask the site's operator to start the node, or to run `rarefed node doctor`.",
     "deadline": "Ask the site's operator whether the node is still at work.",
+    "slow": "Wait: a site that is connected is making progress.",
     "source-changing": f"The site's export is still being written. {_ON_ITS_OWN}",
 }
 _ANY_WAIT = f"Ask the site's operator to mend what the node's page says. {_ON_ITS_OWN}"

@@ -55,7 +55,7 @@ class Arrays(NamedTuple):
     earlier: Tensors = {}  # these two go with its proof: the checkpoint before the last step,
     total: Fixed | None = None  # and that step's sum with its tag
 
-    def after(self, change: "Change") -> "Arrays":
+    def after(self, change: Change) -> Arrays:
         checkpoint = self.checkpoint if change.checkpoint is None else change.checkpoint
         if change.total is None:
             return self._replace(checkpoint=checkpoint, masked_sum=change.masked_sum)
@@ -170,7 +170,7 @@ class Change:
     rounds: list[views.Round] = field(default_factory=list)
 
     @classmethod
-    def reopening(cls, run: RunRecord) -> "Change":
+    def reopening(cls, run: RunRecord) -> Change:
         """A change after which the open step starts afresh."""
         update = {"commits": run.commits + 1, "serial": run.serial + 1, "seal": None}
         return cls(run.model_copy(update=update))

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from rarefed_aggregator.store import tables
 from rarefed_shared.errors import InputError, UnavailableError
+from rarefed_shared.service.disks import durable_pragmas
 
 FORMAT = "2"  # the newest migration
 
@@ -24,6 +26,8 @@ _DEFAULTS = {
     "keepalives_interval": "1",
     "client_encoding": "utf8",
 }
+
+_NO_RIGHTS = ("42501", "3F000")  # no privilege, and no schema to create tables in
 
 _FENCE = sa.select(tables.leader.c.epoch).with_for_update(read=True)
 
@@ -47,7 +51,7 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             parsed = sa.make_url(url)
-        except (sa.exc.ArgumentError, ValueError):
+        except sa.exc.ArgumentError, ValueError:
             parsed = sa.URL.create("unknown")
         self.file: Path | None = None
         self.epoch: int | None = None
@@ -55,7 +59,7 @@ class Database:
             self.file = Path(parsed.database)
             self.file.touch(mode=0o600)
             self.engine = sa.create_engine(parsed, hide_parameters=True, max_overflow=-1)
-            sa.event.listen(self.engine, "connect", _durable_sqlite)
+            sa.event.listen(self.engine, "connect", partial(_durable_sqlite, self.file))
         elif parsed.get_backend_name() in ("postgresql", "postgres"):
             parsed = parsed.set(
                 drivername="postgresql+psycopg", query={**_DEFAULTS, **parsed.query}
@@ -75,6 +79,14 @@ class Database:
         except (sa.exc.OperationalError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", "every connection is busy")).partition("\n")[0]
             raise UnavailableError(f"The database is unavailable: {cause}") from None
+        except sa.exc.ProgrammingError as error:
+            if getattr(error.orig, "sqlstate", None) not in _NO_RIGHTS:
+                raise
+            cause, role = str(error.orig).partition("\n")[0], self.engine.url.username or "ROLE"
+            raise InputError(
+                f"The database refuses its role: {cause}. Make {role} the owner of the database "
+                f"and its tables, or for a new one `GRANT CREATE ON SCHEMA public TO {role}`."
+            ) from None
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -109,8 +121,8 @@ def record(connection: sa.Connection, actor: str, action: str, subject: str) -> 
     connection.execute(sa.insert(tables.audit), entry)
 
 
-def _durable_sqlite(connection: Any, _: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+def _durable_sqlite(file: Path, connection: Any, _: object) -> None:
+    for pragma in (*durable_pragmas(file), "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 
 import sqlalchemy as sa
 
@@ -13,6 +14,11 @@ from rarefed_shared.service.files import exclusive
 _LOCK = int.from_bytes(b"rarefed")
 _HEARTBEAT_SECONDS = 0.5
 
+# A session's name ends with it, so no dead leader is ever named.
+_LEADER = """SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+    AND (classid::bigint << 32 | objid::bigint) = :lock"""
+
 
 def sole_user(database: Database) -> contextlib.AbstractContextManager[None]:
     if database.file is None:
@@ -21,8 +27,11 @@ def sole_user(database: Database) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.asynccontextmanager
-async def leading(database: Database) -> AsyncIterator[Callable[[], Awaitable[object]]]:
-    """Waits to lead. Yields a function that raises UnavailableError once the lead is lost."""
+async def leading(
+    database: Database, name: str, standing_by: AbstractAsyncContextManager[Callable[[str], None]]
+) -> AsyncIterator[Callable[[], Awaitable[object]]]:
+    """Waits to lead under this `name`, and meanwhile tells `standing_by` the leader's. Yields a
+    function that raises UnavailableError once the lead is lost."""
     if database.file:
         await asyncio.to_thread(database.take_over)
         yield asyncio.Event().wait
@@ -37,7 +46,7 @@ async def leading(database: Database) -> AsyncIterator[Callable[[], Awaitable[ob
 
     def ask(query: str) -> object:
         try:
-            return session.scalar(sa.text(query))
+            return session.scalar(sa.text(query), {"name": name, "lock": _LOCK})
         except sa.exc.DBAPIError:
             raise UnavailableError("The connection to the database was lost.") from None
 
@@ -48,8 +57,11 @@ async def leading(database: Database) -> AsyncIterator[Callable[[], Awaitable[ob
 
     session = await asyncio.to_thread(connect)
     try:
-        while not await asyncio.to_thread(ask, f"SELECT pg_try_advisory_lock({_LOCK})"):
-            await asyncio.sleep(_HEARTBEAT_SECONDS)
+        await asyncio.to_thread(ask, "SELECT set_config('application_name', :name, false)")
+        async with standing_by as follow:
+            while not await asyncio.to_thread(ask, "SELECT pg_try_advisory_lock(:lock)"):
+                follow(str(await asyncio.to_thread(ask, _LEADER) or ""))
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
         heartbeat = asyncio.create_task(hold())
         try:
             await asyncio.to_thread(database.take_over)

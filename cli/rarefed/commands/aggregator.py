@@ -20,7 +20,7 @@ Database = Annotated[
 def _secret(variable: str) -> str | None:
     """Secrets are no options, which any user could read in the process list."""
     if file := os.environ.get(f"{variable}_FILE"):
-        return Path(file).read_text().strip()
+        return Path(file).read_text("utf-8-sig").strip()
     return os.environ.get(variable)
 
 
@@ -48,6 +48,13 @@ def serve(
     grpc_port: Annotated[
         int, typer.Option(envvar="RAREFED_GRPC_PORT", min=0, max=65535, help="The port sites dial.")
     ] = 7443,
+    replica_host: Annotated[
+        str | None,
+        typer.Option(
+            envvar="RAREFED_REPLICA_HOST",
+            help="This replica's own address. With it, a standby passes traffic on to the leader.",
+        ),
+    ] = None,
     http_host: options.HttpHost = "127.0.0.1",
     http_port: options.HttpPort = 8000,
     tls_cert: options.TlsCert = None,
@@ -78,6 +85,7 @@ def serve(
         database=database,
         public_hosts=tuple(public_host or ()),
         grpc_host=grpc_host,
+        replica_host=replica_host,
         grpc_port=grpc_port,
         http=HttpOptions(http_host, http_port, tls_cert, tls_key, behind_proxy),
         secret=_secret("RAREFED_SECRET"),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _WARNINGS = 12
 
 
-def show_run(run: "views.Run", as_json: bool) -> None:
+def show_run(run: views.Run, as_json: bool) -> None:
     if as_json:
         print(run.model_dump_json(indent=1))
         return
@@ -61,7 +61,7 @@ def show_run(run: "views.Run", as_json: bool) -> None:
         print(f"Failed: {run.error}")
 
 
-def _results(run: "views.Run") -> None:
+def _results(run: views.Run) -> None:
     rows, notes = [], dict[str, list[str]]()
     for name, site in run.sites.items():
         m, local = site.metrics, site.performance and site.performance.local
@@ -112,7 +112,7 @@ def _results(run: "views.Run") -> None:
             print(f"  The patients differ: that is over only {one.rows:,} of the rows.")
 
 
-def _private_results(pooled: "Performance") -> None:
+def _private_results(pooled: Performance) -> None:
     print()
     show_groups(pooled)
     metrics = pooled.model.metrics
@@ -129,7 +129,7 @@ def _interval(bounds: tuple[float, float] | None, digits: int = 3) -> str:
     return f" (95% interval {bounds[0]:z.{digits}f} to {bounds[1]:z.{digits}f})" if bounds else ""
 
 
-def show_groups(performance: "Performance") -> None:
+def show_groups(performance: Performance) -> None:
     shown = {
         "auroc": "AUROC",
         "brier": "Brier",
@@ -146,7 +146,7 @@ def show_groups(performance: "Performance") -> None:
     table(["", "rows", "by class", *shown.values()], rows)
 
 
-def _difference(estimate: "Estimate | None") -> str:
+def _difference(estimate: Estimate | None) -> str:
     if estimate is None:
         return "withheld or undefined"
     p = (
@@ -159,7 +159,7 @@ def _difference(estimate: "Estimate | None") -> str:
     return f"{estimate.value:+z.4f}{_interval(estimate.interval, 4)}{p}"
 
 
-def _flow(run: "views.Run") -> None:
+def _flow(run: views.Run) -> None:
     if run.flow and (run.study.exclusions[1:] or run.study.goal != "train"):
         print()
         steps = [
@@ -173,7 +173,7 @@ def _flow(run: "views.Run") -> None:
             print(f"These are patients, with noise: each exclusion is ± {margin:.0f}.")
 
 
-def _coefficients(run: "views.Run", regression: "Regression") -> None:
+def _coefficients(run: views.Run, regression: Regression) -> None:
     is_binary = len(run.study.classes) == 2
     rows = (
         [
@@ -194,9 +194,7 @@ def _share(share: float | None, margin: float = 0) -> str:
     return "–" if share is None else f"{share:.1%}" + f" ± {100 * margin:.1f}" * bool(margin)
 
 
-def _summary(
-    one: "ColumnSummary | GroupSummary", is_share: bool, quartiles: "Quartiles | None"
-) -> str:
+def _summary(one: ColumnSummary | GroupSummary, is_share: bool, quartiles: Quartiles | None) -> str:
     if one.mean is None or is_share:
         return _share(one.mean, one.margin)
     margin, sd = (
@@ -207,11 +205,11 @@ def _summary(
     return f"{one.mean:.4g}{margin} ({sd}){median or ''}"
 
 
-def _of_class(one: "GroupSummary | None", is_share: bool) -> str:
+def _of_class(one: GroupSummary | None, is_share: bool) -> str:
     return _summary(one, is_share, one.quartiles) if one else "withheld"
 
 
-def _description(run: "views.Run", description: "Description") -> None:
+def _description(run: views.Run, description: Description) -> None:
     classes = run.study.classes if run.study.target else ()
     print()
     if run.privacy:
@@ -251,7 +249,7 @@ def _description(run: "views.Run", description: "Description") -> None:
         )
 
 
-def show_comparison(compared: "views.RunComparison") -> None:
+def show_comparison(compared: views.RunComparison) -> None:
     runs = {"A": compared.first, "B": compared.second}
     groups = {name: run.pooled.model for name, run in runs.items() if run.pooled}
     table(

@@ -11,6 +11,7 @@ import typer
 
 from rarefed.commands import findings, output
 from rarefed.commands.options import Json, Out, StudyFile
+from rarefed_shared import extras
 from rarefed_shared.errors import InputError
 
 ModelDir = Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="An export, or its model.")]
@@ -67,8 +68,9 @@ def simulate(
         )
     study, paths = documents.load(Study, study_file), _named_paths(site or [])
     out.mkdir(parents=True, exist_ok=True)
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, signal.default_int_handler)
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+            signal.signal(number, signal.default_int_handler)
     with local_federation(http_port) as federation:
         from rarefed.simulation import sites
         from rarefed_node import site_file
@@ -186,6 +188,7 @@ def paper(
     """Repeat the paper's experiments over many seeds."""
     if only not in (None, "table", "figures"):
         raise InputError("--only takes `table` or `figures`.")
+    extras.require("paper", "`rarefed paper`", "sklearn", "matplotlib")
     from rarefed.paper.reproduce import reproduce
 
     print(reproduce(data or out / "raw", out, seeds, only))

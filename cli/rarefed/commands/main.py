@@ -1,5 +1,6 @@
 """The `rarefed` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -45,6 +46,9 @@ def _options(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # Windows writes to a file or a pipe in its code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app()
     except RarefedError as error:

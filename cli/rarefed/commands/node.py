@@ -38,12 +38,12 @@ Addresses = Annotated[
 Proxy = Annotated[
     str | None,
     typer.Option(
-        envvar="RAREFED_PROXY", metavar="URL", help="An HTTP CONNECT proxy. Default: https_proxy."
+        envvar="RAREFED_PROXY", metavar="URL", help="An HTTP CONNECT proxy. Default: HTTPS_PROXY."
     ),
 ]
 
 
-def _node(state: Path | None, url: str | None, token: str | None) -> "NodeClient":
+def _node(state: Path | None, url: str | None, token: str | None) -> NodeClient:
     from rarefed.client import DEFAULT_NODE_URL, NodeClient
 
     if not (state or token):
@@ -80,7 +80,7 @@ def serve(
 
     logs.configure()
     if join_file and join_file.is_file():
-        join = join or join_file.read_text()
+        join = join or join_file.read_text("utf-8-sig", "replace")
     http = HttpOptions(http_host, http_port, tls_cert, tls_key, behind_proxy)
     settings = service.Options(site_file, state, join, tuple(addresses or ()), proxy, http)
     run_until_signal(service.serve(settings))

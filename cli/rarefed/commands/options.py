@@ -45,7 +45,7 @@ def group(description: str) -> typer.Typer:
     )
 
 
-def aggregator(url: str | None, token: str | None) -> "Client":
+def aggregator(url: str | None, token: str | None) -> Client:
     from rarefed.client import Client
 
     return Client(url, token)

@@ -5,22 +5,19 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from rarefed_shared import views
 
-M = TypeVar("M", bound="BaseModel")
-T = TypeVar("T")
-
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def once_written(read: Callable[[], T]) -> T:
+def once_written[T](read: Callable[[], T]) -> T:
     """Waits for a source that another program is still writing."""
     from rarefed_node.data.settling import QUIET_SECONDS, StillWrittenError
 
@@ -59,7 +56,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(cells).rstrip())
 
 
-def listing(items: Iterable[M], as_json: bool, **columns: Callable[[M], object]) -> None:
+def listing[M: BaseModel](
+    items: Iterable[M], as_json: bool, **columns: Callable[[M], object]
+) -> None:
     if as_json:
         print("[" + ",\n".join(item.model_dump_json() for item in items) + "]")
     else:
@@ -68,7 +67,7 @@ def listing(items: Iterable[M], as_json: bool, **columns: Callable[[M], object])
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[["views.Event"], None]]:
+def progress() -> Iterator[Callable[[views.Event], None]]:
     """A live bar on a terminal; elsewhere, a line for each round and each change."""
     if not sys.stderr.isatty():
         yield (
@@ -83,7 +82,7 @@ def progress() -> Iterator[Callable[["views.Event"], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
 
-        def show(event: "views.Event") -> None:
+        def show(event: views.Event) -> None:
             if event.type == "site":
                 bar.console.out(event.message, highlight=False)
             elif event.activity != "training":

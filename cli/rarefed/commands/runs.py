@@ -23,7 +23,7 @@ Version = Annotated[
 ]
 
 
-def _report(client: "Client", run: "views.Run", wait: bool, as_json: bool) -> None:
+def _report(client: Client, run: views.Run, wait: bool, as_json: bool) -> None:
     if wait:
         output.say(f"Following run {run.id}. Ctrl-C stops following, not the run.")
         with output.progress() as show:

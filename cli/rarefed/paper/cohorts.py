@@ -76,7 +76,7 @@ def fetch(folder: Path) -> None:
                 contents[name] = (
                     zipfile.ZipFile(io.BytesIO(content)).read(name) if packed else content
                 )
-    except (httpx.HTTPError, zipfile.BadZipFile, KeyError):
+    except httpx.HTTPError, zipfile.BadZipFile, KeyError:
         wanted = "".join(f"\n  {name}, from {_address(name)}" for name in missing)
         raise InputError(f"The download failed. Put these files in {folder}:{wanted}") from None
     for name, content in contents.items():
@@ -123,7 +123,7 @@ def write(raw: Path, folder: Path, cleaned: bool) -> dict[str, Path]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     study = STUDY.model_copy(update={"recipe": "default" if cleaned else "paper-balanced-mixup"})
-    (folder / "study.yaml").write_text(documents.to_yaml(study))
+    (folder / "study.yaml").write_text(documents.to_yaml(study), "utf-8")
     for site, name in FILES.items():
         rows = (_framingham if name.endswith(".csv") else _uci)(raw / name)
         with (folder / f"{site}.csv").open("w", newline="") as file:

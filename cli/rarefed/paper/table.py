@@ -101,5 +101,7 @@ def markdown(results: Results, seeds: int) -> str:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         lines += ["", f"### {title}", ""]
-        lines += ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+        lines += [
+            "| " + " | ".join(map(str.ljust, row, widths, strict=True)) + " |" for row in rows
+        ]
     return "\n".join(lines)

@@ -20,7 +20,9 @@ _STOP_SECONDS = 10
 
 
 def _processes_for(sites: int) -> int:
-    """One for each site, unless they would fill half of the memory."""
+    """One for each site, unless they would fill half of the memory, or cannot be forked."""
+    if sys.platform == "win32":
+        return 1
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min(sites, max(os.cpu_count() or 1, memory // 2 // _NODE_BYTES))
 
@@ -32,15 +34,12 @@ class LocalFederation:
         self._order("aggregator", {"state": str(folder / "aggregator"), "port": http_port})
 
     def _spawn(self, role: str) -> subprocess.Popen[str]:
-        # Loopback must not go through a proxy, nor a simulation into a real deployment's database.
-        environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         with (self.folder / f"{role}.log").open("w") as log:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "rarefed.simulation.host", role],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=environment,
                 text=True,
                 start_new_session=True,  # Ctrl-C reaches the parent alone, which stops the rest
             )
@@ -54,7 +53,7 @@ class LocalFederation:
             raise self._failure(role) from None
 
     def _failure(self, role: str) -> RarefedError:
-        lines = (self.folder / f"{role}.log").read_text().splitlines()
+        lines = (self.folder / f"{role}.log").read_text("utf-8", "replace").splitlines()
         for line in lines:
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a library's own line
                 if (entry := json.loads(line))["code"] == FATAL:
@@ -92,15 +91,20 @@ class LocalFederation:
         return client
 
     def stop(self) -> None:
-        for host in reversed(self._hosts.values()):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(host.pid, signal.SIGTERM)
-        for host in self._hosts.values():
-            with contextlib.suppress(subprocess.TimeoutExpired, BrokenPipeError):
-                host.communicate(timeout=_STOP_SECONDS)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(host.pid, signal.SIGKILL)
-            host.wait()
+        """A host stops when its input closes."""
+        hosts = list(reversed(self._hosts.values()))
+        for host in hosts:
+            with contextlib.suppress(OSError):
+                if host.stdin:
+                    host.stdin.close()
+        for host in hosts:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                host.wait(_STOP_SECONDS)
+            if sys.platform != "win32":
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(host.pid, signal.SIGKILL)
+            with host:
+                host.kill()
 
 
 @contextlib.contextmanager

@@ -29,13 +29,16 @@ from rarefed_shared.service.lifetime import run_until_signal
 def _stop_after(wait: Callable[[], object]) -> None:
     def watch() -> None:
         wait()
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 def _serve(service: Coroutine[Any, Any, None]) -> int:
-    _stop_after(lambda: os.read(0, 1))
+    # On Windows, a read that waits on standard input itself stalls the loading of libraries.
+    orders = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    _stop_after(lambda: os.read(orders, 1))
     try:
         run_until_signal(service)
     except RarefedError as error:
@@ -90,9 +93,9 @@ if __name__ == "__main__":
     logs.configure()
     code = {"aggregator": _aggregator, "nodes": _nodes}[sys.argv[1]]()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    with contextlib.suppress(ChildProcessError):
-        if sys.argv[1] == "nodes":
-            os.killpg(0, signal.SIGTERM)
-        while True:
-            os.wait()
+    if sys.argv[1] == "nodes" and sys.platform != "win32":
+        os.killpg(0, signal.SIGTERM)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
     os._exit(code)  # everything is closed; unloading the libraries would only take time

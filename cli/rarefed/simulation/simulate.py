@@ -15,6 +15,8 @@ from rarefed_shared.study import Study
 if TYPE_CHECKING:
     from rarefed_shared.model.inputs import Scaling
 
+_PASSING = ("approval", "paused", "deadline", "slow", "source-changing")
+
 
 def check_study(study: Study, sites: Mapping[str, Path]) -> None:
     if named := [one.run for one in study.given.values() if one.run]:
@@ -46,7 +48,7 @@ def run_study(
                 if event.type == "waiting":
                     run = client.run(run_id)
                     for name, code in run.waiting_codes.items():
-                        if code not in ("approval", "paused", "deadline", "source-changing"):
+                        if code not in _PASSING:
                             federation.check()
                             raise RarefedError(f"{name}: {run.waiting_reasons[name]}")
             run = client.run(run_id)
@@ -92,7 +94,7 @@ def _with_site_scaling(found: Result, archive: bytes, site_files: Mapping[str, P
         return replace(found, archive=model.archive(), notes=(f"No model.onnx. {error}",))
 
 
-def _pooled(scalings: list[tuple[int, "Scaling"]]) -> "Scaling":
+def _pooled(scalings: list[tuple[int, Scaling]]) -> Scaling:
     pooled = []
     for place, first in enumerate(scalings[0][1]):
         inputs = [(rows, scaling[place]) for rows, scaling in scalings]

@@ -37,7 +37,9 @@ POLICIES = {
 def _write(site: SiteFile, folder: Path) -> Path:
     folder.mkdir(parents=True)
     path = folder / "site.json"
-    path.write_text(json.dumps(site.model_dump(mode="json", by_alias=True), ensure_ascii=False))
+    path.write_text(
+        json.dumps(site.model_dump(mode="json", by_alias=True), ensure_ascii=False), "utf-8"
+    )
     return path
 
 

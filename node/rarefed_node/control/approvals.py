@@ -63,7 +63,7 @@ class _Request(NamedTuple):
         roster, masked = json.loads(row["roster"]), bool(row["masked"])
         return cls(row["mode"], roster, row["fewest"], masked, row["given"], row["only_run"])
 
-    def covers(self, other: "_Request") -> bool:
+    def covers(self, other: _Request) -> bool:
         is_the_same = all(
             getattr(self, n) == getattr(other, n) for n in ("mode", "given", "only_run")
         )

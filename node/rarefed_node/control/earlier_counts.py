@@ -72,7 +72,7 @@ def safe_test_rows(
     So do all of them, if they are few."""
     tested, min_cell = asked.copy(), file.policy.min_cell
     who = cohort.contents if cohort.patients is None else cohort.patients
-    ranks = mix(who ^ cohort.contents.sum())
+    ranks = mix(who ^ np.uint64(cohort.contents.sum()))
 
     def near_classes() -> list[int]:
         return [

@@ -46,9 +46,9 @@ class _Draw(NamedTuple):
     ranks: Hashes
 
     @classmethod
-    def of(cls, cohort: Cohort, cells: Cells) -> "_Draw":
+    def of(cls, cohort: Cohort, cells: Cells) -> _Draw:
         who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
-        return cls(mix(who ^ cells.hashes.sum()))
+        return cls(mix(who ^ np.uint64(cells.hashes.sum())))
 
     def patients(self, among: Mask, count: int) -> Mask:
         return among & np.isin(self.ranks, np.unique(self.ranks[among])[:count])

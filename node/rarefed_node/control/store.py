@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rarefed_shared.errors import InputError, UnavailableError
+from rarefed_shared.service.disks import durable_pragmas
 
 # Script n takes the file from format n − 1 to format n, which SQLite keeps as its user_version.
 _MIGRATIONS = (
@@ -127,7 +128,7 @@ class Store:
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._db.row_factory = sqlite3.Row
         try:
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
+            for pragma in (*durable_pragmas(path), "secure_delete=ON"):
                 self._db.execute(f"PRAGMA {pragma}")
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if version > len(_MIGRATIONS):

@@ -43,7 +43,7 @@ class Dates(NamedTuple):
     question: Complaint | None = None  # without whose answer the values are not to be used
 
 
-def _parts(texts: "pd.Series[str]", pattern: str) -> pd.DataFrame:
+def _parts(texts: pd.Series[str], pattern: str) -> pd.DataFrame:
     parts = texts.str.extract(f"^{pattern}$").dropna()
     parts["month"] = parts.month.map(lambda one: _MONTHS.get(one, one))
     return pd.DataFrame({key: pd.to_numeric(parts[key], "coerce") for key in parts}, dtype=float)

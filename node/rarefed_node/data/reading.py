@@ -39,7 +39,7 @@ class Reading:
     def count(self) -> int:
         return int(self.records.max(initial=-1)) + 1
 
-    def require_sound(self) -> "Reading":
+    def require_sound(self) -> Reading:
         if self.faults:
             raise DataError(self.table.name, *self.faults)
         return self

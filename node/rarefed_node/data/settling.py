@@ -5,13 +5,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from rarefed_node.data.problems import DataError, NotNowError
+from rarefed_shared.service.disks import is_remote
 
 QUIET_SECONDS = 2.0
-
-T = TypeVar("T")
 
 
 class StillWrittenError(NotNowError):
@@ -20,7 +18,7 @@ class StillWrittenError(NotNowError):
         super().__init__("source-changing", "its data is still being written", message)
 
 
-def read_whole(source: Path, read: Callable[[], T], shows_its_end: bool) -> T:
+def read_whole[T](source: Path, read: Callable[[], T], shows_its_end: bool) -> T:
     """`read()`, unless the source is changing. A format that `shows_its_end` is whole once it can
     be read; any other must also have lain unchanged for a while, with no writer."""
     began, before = time.time(), _stamps(source)
@@ -67,15 +65,7 @@ def _has_writer(file: Path) -> bool:
             fcntl.fcntl(opened, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end the process
             fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except BlockingIOError:
-        return not _is_remote(file)
+        return not is_remote(file)  # whose server may have granted no lease
     except OSError:
         pass
     return False
-
-
-def _is_remote(file: Path) -> bool:
-    """NFS and SMB deny a lease whenever their server has granted none."""
-    lines = Path("/proc/self/mounts").read_text().splitlines()
-    kinds = {Path(line.split()[1].replace(r"\040", " ")): line.split()[2] for line in lines}
-    kind = next(kinds[path] for path in (file.resolve(), *file.resolve().parents) if path in kinds)
-    return kind.startswith(("nfs", "cifs", "smb"))

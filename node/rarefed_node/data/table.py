@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from rarefed_shared.columns import name_key
 
 MAX_COLUMNS = 20_000
 
-Cells: TypeAlias = pa.ChunkedArray
+type Cells = pa.ChunkedArray
 
 _SPACES = " \t\r\n\u00a0"
 _BITS = {b"\0": "0", b"\1": "1"}  # MySQL's BIT(1)
@@ -59,7 +59,7 @@ class Column:
         return cls(pa.chunked_array([list(map(cell_text, values))], pa.string()), numbers)
 
     @classmethod
-    def joined(cls, parts: Sequence["Column"]) -> Self:
+    def joined(cls, parts: Sequence[Column]) -> Self:
         """The parts of one column, end to end."""
         if len({part.cells.type for part in parts}) == 1 and all(p.numbers is None for p in parts):
             chunks = [chunk for part in parts for chunk in part.cells.chunks]
@@ -119,7 +119,7 @@ class Table:
         return self._names.find(name)
 
     @cached_property
-    def _names(self) -> "Names":
+    def _names(self) -> Names:
         return Names(self.header)
 
     @cached_property

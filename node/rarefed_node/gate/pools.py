@@ -28,7 +28,7 @@ def standings(asked: Standings, min_cell: int) -> Indices:
         shows_a_zero = not (by_class.all() or disclosure.small(by_class, min_cell))
         return coverage.HIDES_NOBODY if shows_a_zero else coverage.HIDES
 
-    return np.array(list(map(standing, asked.tables, asked.by_class)))
+    return np.array(list(map(standing, asked.tables, asked.by_class, strict=True)))
 
 
 def is_counted(census: Census, site: str, min_cell: int) -> bool:

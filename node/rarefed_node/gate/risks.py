@@ -23,9 +23,7 @@ from rarefed_shared.steps.exact import TestRisks
 from rarefed_shared.steps.groups import GroupKey, ScoredRows
 
 
-def _measure(
-    kind: type[metrics.M], summary: ClassRisks, by_label: Indices, min_cell: int
-) -> metrics.M:
+def _measure[M: Metrics](kind: type[M], summary: ClassRisks, by_label: Indices, min_cell: int) -> M:
     figures = summary.figures(with_lines=kind is Assessment)
     if disclosure.small(by_label, min_cell):
         withheld = figures.keys() & metrics.AT_THRESHOLD
@@ -93,7 +91,7 @@ def _curves(
         edges = None if in_pool else curves.THRESHOLDS[starts - 1]
         drawn = curves.curves(summary.classes[k], terms, edges, is_other)
         if min_cell <= 1:  # groups of equal size make a steadier plot
-            terms = summary.curve_terms(k, by_rank, by_rank.max() + 1, shown)
+            terms = summary.curve_terms(k, by_rank, int(by_rank.max()) + 1, shown)
             steadier = curves.curves(summary.classes[k], terms, None, is_other).calibration
             drawn = drawn.model_copy(update={"calibration": steadier})
         yield drawn

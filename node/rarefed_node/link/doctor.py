@@ -1,9 +1,7 @@
 """Walks a connection one step at a time, and names the step that fails."""
 
 import asyncio
-import base64
 import http.client
-import os
 import socket
 import ssl
 import time
@@ -11,14 +9,15 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+from urllib.parse import urlsplit
 
 import grpc
 
+from rarefed_node.link import proxy as proxies
 from rarefed_node.link.identity import Identity, dial, expiry
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
+from rarefed_shared.errors import InputError
 from rarefed_shared.wire.invitation import Invitation
 from rarefed_shared.wire.link import PROTOCOL_VERSION
 
@@ -33,18 +32,6 @@ class Finding(NamedTuple):
     detail: str
 
 
-def _first_set(*names: str) -> str:
-    return next(filter(None, map(os.environ.get, names)), "")
-
-
-def _proxy_for(host: str, stated: str | None) -> str | None:
-    """The proxy that gRPC would use."""
-    bypass = _first_set("no_grpc_proxy", "no_proxy")
-    if proxy_bypass_environment(host, {"no": bypass}):
-        return None
-    return stated or _first_set("grpc_proxy", "https_proxy", "http_proxy")
-
-
 def examine(credential: Invitation, address: str, proxy: str | None) -> Iterator[Finding]:
     """Findings in order. The first that is not ok is the last."""
     for finding in _steps(credential, address, proxy):
@@ -56,9 +43,13 @@ def examine(credential: Invitation, address: str, proxy: str | None) -> Iterator
 def _steps(credential: Invitation, address: str, stated_proxy: str | None) -> Iterator[Finding]:
     target = urlsplit("//" + address)
     host, port = target.hostname or "", target.port or 443
-    proxy = urlsplit(_proxy_for(host, stated_proxy) or "")
-    first_host, first_port = (proxy.hostname, proxy.port or 80) if proxy.hostname else (host, port)
-    first = f"{'the proxy ' * bool(proxy.hostname)}{first_host}:{first_port}"
+    try:
+        proxy = proxies.for_address(address, stated_proxy)
+    except InputError as error:
+        yield Finding("proxy", False, str(error))
+        return
+    first_host, first_port = (proxy.host, proxy.port) if proxy else (host, port)
+    first = f"the proxy {proxy}" if proxy else address
     try:
         addresses = socket.getaddrinfo(first_host, first_port, type=socket.SOCK_STREAM)
     except OSError as error:
@@ -70,20 +61,18 @@ def _steps(credential: Invitation, address: str, stated_proxy: str | None) -> It
     except OSError as error:
         cause = error.strerror or "no answer"
         remedy = "Check that it is running, and that the firewall lets this port out."
-        yield Finding("proxy" if proxy.hostname else "TCP", False, f"{first}: {cause}. {remedy}")
+        yield Finding("proxy" if proxy else "TCP", False, f"{first}: {cause}. {remedy}")
     yield Finding("TCP", True, f"{first} accepts connections")
 
     with closing(http.client.HTTPConnection(first_host, first_port, _TIMEOUT)) as link:
-        if proxy.hostname:
-            user = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}"
-            login = {"Proxy-Authorization": f"Basic {base64.b64encode(user.encode()).decode()}"}
-            link.set_tunnel(host, port, login if proxy.username else None)
+        if proxy:
+            link.set_tunnel(host, port, proxy.headers)
         try:
             link.connect()
         except (OSError, http.client.HTTPException) as error:
             yield Finding("proxy", False, f"{first} did not open a tunnel to {address}: {error}")
         yield Finding(
-            "proxy", True, f"{first} opened a tunnel" if proxy.hostname else "none is set"
+            "proxy", True, f"{first} opened a tunnel" if proxy else "none is used for this address"
         )
         yield _handshake(link.sock, host, credential)
 

@@ -10,6 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from rarefed_node.link import proxy as proxies
 from rarefed_shared.errors import InputError
 from rarefed_shared.service.files import write_private
 from rarefed_shared.wire import keys
@@ -84,5 +85,5 @@ def dial(credential: Invitation, address: str, proxy: str | None) -> grpc.aio.Ch
     tls = grpc.ssl_channel_credentials(
         credential.authority.encode(), credential.key.encode(), credential.certificate.encode()
     )
-    options = [*CLIENT_OPTIONS, *([("grpc.http_proxy", proxy)] if proxy else [])]
+    options = [*CLIENT_OPTIONS, *proxies.channel_options(proxies.for_address(address, proxy))]
     return grpc.aio.secure_channel(address, tls, options)

@@ -147,7 +147,7 @@ class Channels:
         cipher = self._cipher(site, channel)
         try:
             return cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise lost_keys() from None  # it may have been sealed for a channel that we have lost
 
 

@@ -28,6 +28,6 @@ def verifies(key: str, signature: bytes, content: bytes) -> bool:
     """`key` is as a roster gives it."""
     try:
         _public_key(key).verify(signature, content, _ECDSA)
-    except (InvalidSignature, ValueError):
+    except InvalidSignature, ValueError:
         return False
     return True

@@ -10,6 +10,7 @@ import grpc
 import structlog
 
 from rarefed_node.control import ledger
+from rarefed_node.link import doctor
 from rarefed_node.link import identity as identities
 from rarefed_node.link.identity import Identity, dial, expiry
 from rarefed_node.state import NodeState
@@ -17,11 +18,12 @@ from rarefed_node.task_queue import Outbox, TaskQueue
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
 from rarefed_shared import sums
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import InputError, RarefedError, UnavailableError
 from rarefed_shared.notices import Ending, known
 from rarefed_shared.wire import frames
 from rarefed_shared.wire.invitation import Invitation
-from rarefed_shared.wire.link import KEEPALIVE_SECONDS, PROTOCOL_VERSION
+from rarefed_shared.wire.link import PATIENCE_SECONDS, PROTOCOL_VERSION
 
 log = structlog.get_logger()
 
@@ -42,6 +44,11 @@ def _pauses() -> Iterator[float]:
     while True:
         yield pause * random.uniform(0.5, 1)
         pause = min(pause * 1.6, _LONGEST_PAUSE)
+
+
+def _has_failed(sender: asyncio.Task[None]) -> bool:
+    """For a cause of its own. After the link's end, reading tells the cause."""
+    return not sender.cancelled() and frames.log_if_unforeseen(sender.exception())
 
 
 class Uplink:
@@ -90,16 +97,15 @@ class Uplink:
             try:
                 async with dial(invitation, address, self._proxy) as channel:
                     stub = FederationServiceStub(channel)
-                    response = await stub.Enrol(request, timeout=KEEPALIVE_SECONDS)
+                    response = await stub.Enrol(request, timeout=PATIENCE_SECONDS)
             except grpc.aio.AioRpcError as error:
                 details = error.details() or ""
                 if error.code() in _REFUSALS:
                     raise InputError(details) from None
                 if "CERTIFICATE_VERIFY_FAILED" in details or "verification" in details:
-                    raise InputError(
-                        f"The certificate at {address} is not from the aggregator that made this "
-                        "invitation, or not for that name. `rarefed node doctor` says more."
-                    ) from None
+                    steps = doctor.examine(invitation, address, self._proxy)
+                    if not (last := (await asyncio.to_thread(list, steps))[-1]).ok:
+                        raise InputError(f"Cannot join at {address}: {last.detail}") from None
                 self._down(address, error)
                 await asyncio.sleep(pause)
             else:
@@ -120,7 +126,7 @@ class Uplink:
             except grpc.aio.AioRpcError as error:
                 refused = error.code() in _REFUSALS
                 self._down(address, error)
-            except (TimeoutError, asyncio.InvalidStateError, RarefedError):
+            except TimeoutError, asyncio.InvalidStateError, RarefedError:
                 self._note(f"cannot reach {address}: it does not answer as an aggregator.", True)
             if self.connected:
                 self.connected, pauses = False, _pauses()
@@ -132,17 +138,18 @@ class Uplink:
         call = FederationServiceStub(channel).Attend()
         outbox: Outbox = asyncio.Queue()
 
+        async def next_reply() -> tuple[pb.NodeFrame, Tensors]:
+            reply = await outbox.get()
+            return reply.frame, reply.tensors
+
         async def send() -> None:
             await call.write(pb.NodeFrame(hello=pb.Hello(protocol_version=PROTOCOL_VERSION)))
-            while True:
-                reply = await outbox.get()
-                for frame in frames.to_frames(reply.frame, reply.tensors):
-                    await call.write(frame)
-                del reply
+            await frames.write_all(call.write, next_reply, pb.NodeFrame())
 
         sender = asyncio.create_task(send())
+        sender.add_done_callback(lambda _: _has_failed(sender) and call.cancel())
         try:
-            async with asyncio.timeout(KEEPALIVE_SECONDS) as greeting:
+            async with asyncio.timeout(PATIENCE_SECONDS) as greeting:
                 async for head, tensors in frames.messages(call, lambda _: _MAX_TASK_BYTES):
                     if isinstance(tensors, InputError):
                         raise tensors
@@ -181,11 +188,11 @@ class Uplink:
             try:
                 async with dial(identity, self._address, self._proxy) as channel:
                     stub = FederationServiceStub(channel)
-                    response = await stub.Renew(pb.RenewRequest(), timeout=KEEPALIVE_SECONDS)
+                    response = await stub.Renew(pb.RenewRequest(), timeout=PATIENCE_SECONDS)
                 self.identity = Identity.issued(
                     self._state.folder, identity, identity.key, response.certificate
                 )
                 log.info("certificate renewed")
-            except (grpc.aio.AioRpcError, OSError, UnavailableError):
+            except grpc.aio.AioRpcError, OSError, UnavailableError:
                 log.warning("certificate not renewed yet")
                 await asyncio.sleep(_LONGEST_PAUSE + next(pauses))

@@ -1,7 +1,8 @@
 """The fused engine: many steps of the torch engine's arithmetic in one call, without the GIL."""
 
+import contextlib
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -12,8 +13,6 @@ from rarefed_shared.arrays import Floats
 from rarefed_shared.model.network import Network
 from rarefed_shared.training import ADAM_EPSILON, SMALLEST_GRADIENT, Settings
 
-F = TypeVar("F", bound=Callable[..., object])
-
 _BETA1, _BETA2 = 0.9, 0.999  # torch's defaults
 
 # Dead units decay their moments and weights toward zero, and denormals are a hundredfold slower.
@@ -22,12 +21,23 @@ _TINY_SQUARE = np.float32(1e-34)
 _ZERO = np.float32(0)
 
 
-def _compiled(function: F) -> F:
+_COMPILED: list[Any] = []
+
+
+def _compiled[F: Callable[..., object]](function: F) -> F:
     # Not full fast-math: a NaN must survive, so that a diverged model is noticed.
     flags = {"contract", "reassoc", "nsz", "arcp", "afn"}
-    return cast(
-        F, numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function)
-    )
+    compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # no folder can be written, so each start compiles
+        compiled.enable_caching()
+    _COMPILED.append(compiled)
+    return cast(F, compiled)
+
+
+def forget_compiled() -> None:
+    """Empties the cache on disk."""
+    for compiled in _COMPILED:
+        compiled.recompile()
 
 
 @_compiled

@@ -4,12 +4,15 @@ import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from pickle import UnpicklingError
 from typing import Protocol, assert_never
 
 import numpy as np
 
 from rarefed_node.site_file import EngineName, SiteFile
 from rarefed_node.training import batches, blas
+from rarefed_shared import extras
 from rarefed_shared.arrays import Floats
 from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.errors import InputError
@@ -43,7 +46,7 @@ class Trainer:
     stop: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
-    def for_site(cls, site: SiteFile) -> "Trainer":
+    def for_site(cls, site: SiteFile) -> Trainer:
         engine = site.engine or ("fused" if site.device == "cpu" else "torch")
         return cls(site.device, engine, min(site.policy.max_threads, os.cpu_count() or 1))
 
@@ -54,6 +57,7 @@ class Trainer:
 
                 return FusedEngine(network, weights, settings)
             case "torch":
+                extras.require("torch", "The torch engine", "torch")
                 from rarefed_node.training.reference import TorchEngine
 
                 threads = self.threads if _is_large(network, settings) else 1
@@ -93,8 +97,15 @@ class Trainer:
         blas.libraries()
         network, settings = Network((2, 2, 2)), Settings(local_steps=1, batch_size=2)
         pool = Pool(np.arange(2), np.arange(2), 2)
+        rows = np.eye(2, dtype=np.float32)
+        step = partial(self.train, network, network.initial(0), settings, rows, pool, 0)
         try:
-            self.train(network, network.initial(0), settings, np.eye(2, dtype=np.float32), pool, 0)
+            step()
+        except EOFError, UnpicklingError:  # as when a power cut has left the cache's files short
+            from rarefed_node.training import fused
+
+            fused.forget_compiled()
+            step()
         except (RuntimeError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"The device {self.device} cannot be used: {cause}") from None

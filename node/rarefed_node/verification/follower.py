@@ -45,7 +45,7 @@ class State:
     tensors_digest: str
 
     @classmethod
-    def of(cls, plan: Plan, tensors: Tensors) -> "State":
+    def of(cls, plan: Plan, tensors: Tensors) -> State:
         return cls(plan, tensors, tensors_digest(tensors))
 
     @cached_property
@@ -175,7 +175,7 @@ def _is_close_plan(ours: Plan, theirs: Plan) -> bool:
         if isinstance(a, dict) and isinstance(b, dict):
             return list(a) == list(b) and all(is_close(a[key], b[key]) for key in a)
         if isinstance(a, list) and isinstance(b, list):
-            return len(a) == len(b) and all(map(is_close, a, b))
+            return len(a) == len(b) and all(map(is_close, a, b, strict=True))
         if isinstance(a, float) and isinstance(b, float):
             return math.isclose(a, b, rel_tol=TOLERANCE)
         return a == b

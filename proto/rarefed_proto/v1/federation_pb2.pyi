@@ -226,7 +226,9 @@ Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
 
 @_typing.final
 class NodeFrame(_message.Message):
-    """A message is one frame with a subject, then frames without one for as long as `more` is set."""
+    """A message is one frame with a subject, then frames without one for as long as `more` is set.
+    An empty frame between messages is a heartbeat.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -7,7 +7,7 @@ branch that an `if` does not take. So does any result that is not finite.
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial, reduce
-from typing import Any, Generic, NamedTuple, TypeVar, assert_never
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from rarefed_shared.columns import EXACT_FROM
 from rarefed_shared.formulas.program import Operation, Program
 from rarefed_shared.formulas.sheet import Sheet
 from rarefed_shared.model.inputs import Columns
-
-T = TypeVar("T")
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "log": "Log", "exp": "Exp"}
 _EQUAL_WITHIN = 1e-13  # so that 0.1 + 0.2 == 0.3
@@ -41,7 +39,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
-class Maths(NamedTuple, Generic[T]):
+class Maths[T](NamedTuple):
     """Values are 64-bit."""
 
     apply: Callable[..., T]  # an operator's name, then its arguments
@@ -49,7 +47,7 @@ class Maths(NamedTuple, Generic[T]):
     column: Callable[[str], T]
 
 
-def _meaning(operation: Operation, values: list[T], maths: Maths[T]) -> T:
+def _meaning[T](operation: Operation, values: list[T], maths: Maths[T]) -> T:
     def x(operator: str, *arguments: T | float) -> T:
         given = (maths.constant(one) if type(one) in (int, float) else one for one in arguments)  # type: ignore[arg-type]
         return maths.apply(operator, *given)
@@ -112,7 +110,7 @@ def _meaning(operation: Operation, values: list[T], maths: Maths[T]) -> T:
             assert_never(operation.name)
 
 
-def walk(program: Program, results: Collection[int], maths: Maths[T]) -> Iterator[tuple[int, T]]:
+def walk[T](program: Program, results: Collection[int], maths: Maths[T]) -> Iterator[tuple[int, T]]:
     """Each place that the results need, with its value. None is held beyond its last use."""
     needed, held = program.needed(results), dict[int, T]()
     last_use = {one: place for place in needed for one in program.operations[place].arguments}
@@ -136,7 +134,7 @@ def on_rows(columns: Columns) -> Maths[Doubles]:
     return Maths(_apply, lambda value: np.array(value, float), lambda n: columns[n].astype(float))
 
 
-def values(program: Program, results: Mapping[T, int], columns: Columns) -> dict[T, Doubles]:
+def values[T](program: Program, results: Mapping[T, int], columns: Columns) -> dict[T, Doubles]:
     """Each result for every row."""
     places = set(results.values())
     found = {

@@ -53,7 +53,7 @@ class Additive:
         np.add.at(parts, self.owners, rises.T)
         return parts.T
 
-    def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
+    def to_onnx(self, graph: Graph, weights: Floats, inputs: str) -> str:
         lines, knots = len(self.lines), [knot for _, knot in self.bends]
         x = graph.add("Gather", inputs, graph.constant(self.owners, np.int64), axis=1)
         x = graph.add("Sub", x, graph.constant([0] * lines + knots))
@@ -86,7 +86,7 @@ class Average:
         a, b = (one.parts(own, inputs, usual, f * toward) for f, one, own in self.members(weights))
         return a + b
 
-    def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
+    def to_onnx(self, graph: Graph, weights: Floats, inputs: str) -> str:
         scaled = (
             graph.add("Mul", one.to_onnx(graph, own, inputs), graph.constant(factor))
             for factor, one, own in self.members(weights)

@@ -166,11 +166,11 @@ class Model:
             card = Card.model_validate(content)
             _ = card.sheet  # a formula is checked now, and not at the first patient
             weights = safetensors.numpy.load((folder / _WEIGHTS).read_bytes())["weights"]
-        except (OSError, zipfile.BadZipFile):
+        except OSError, zipfile.BadZipFile:
             raise InputError(f"{path} is not a model: it needs {_CARD} and {_WEIGHTS}.") from None
         except ValidationError as error:
             raise InputError(f"{path}: {_CARD} is damaged: {describe(error.errors())}") from None
-        except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        except ValueError, KeyError, TypeError, safetensors.SafetensorError:
             raise InputError(f"{path}: the model's files are damaged. Export it again.") from None
         if digest(weights) != card.sha256:
             raise InputError(f"{path}: the weights do not match {_CARD}. Export it again.")

@@ -77,7 +77,7 @@ class Network:
             slopes = slopes * share @ matrix.T
         return np.asarray(slopes * (inputs - usual), float)
 
-    def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
+    def to_onnx(self, graph: Graph, weights: Floats, inputs: str) -> str:
         x = inputs
         for depth, (matrix, bias) in enumerate(self.layers(weights)):
             x = graph.add("Relu", x) if depth else x

@@ -20,5 +20,5 @@ class Predictor(Protocol):
         """(rows × inputs), which add up to each row's outputs less those of the one `usual` row.
         `toward` is (rows × outputs), and says how each output counts."""
 
-    def to_onnx(self, graph: "Graph", weights: Floats, inputs: str) -> str:
+    def to_onnx(self, graph: Graph, weights: Floats, inputs: str) -> str:
         """Adds the nodes from (rows × inputs) to (rows × outputs)."""

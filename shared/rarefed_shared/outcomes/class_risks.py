@@ -140,7 +140,7 @@ class ClassRisks:
         for aspect, figures_of in FIGURES.items():
             figures |= figures_of(self.terms(aspect))
         if with_lines and self.lines:
-            figures |= metrics.of_lines(self.lines, 0 < self.truth.sum() < len(self.truth))
+            figures |= metrics.of_lines(self.lines, 0 < int(self.truth.sum()) < len(self.truth))
         if self.ranking and self.ranking.unseen:  # one row says nothing of the variance
             figures |= {"auroc": self.ranking.auroc, "average_precision": self.ranking.precision}
         return figures

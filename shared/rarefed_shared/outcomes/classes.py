@@ -163,7 +163,7 @@ class Classes:
         counts = map(round, terms.flat[: self.outputs].tolist())
         return None if aspect == "ranking" else dict(zip(self.names, counts, strict=True))
 
-    def to_onnx(self, graph: "Graph", raw: str, calibration: Calibration) -> str:
+    def to_onnx(self, graph: Graph, raw: str, calibration: Calibration) -> str:
         scaled = graph.add("Mul", raw, graph.constant(calibration.slope))
         shifted = graph.add("Add", scaled, graph.constant(calibration.intercepts))
         return graph.add("Softmax", shifted, axis=1)

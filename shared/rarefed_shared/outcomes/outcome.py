@@ -101,5 +101,5 @@ class Outcome(Protocol):
     def counts(self, aspect: Aspect, terms: Doubles) -> dict[str, int] | None:
         """Rows by stratum, if the aspect's terms hold them."""
 
-    def to_onnx(self, graph: "Graph", raw: str, calibration: Calibration) -> str:
+    def to_onnx(self, graph: Graph, raw: str, calibration: Calibration) -> str:
         """Adds the nodes from (rows × outputs) of `raw` to the risks."""

@@ -35,7 +35,7 @@ class Brief(Document):
     salt_token: Hex = Field("", description="Shows that a site has asked for that.")
 
     @model_validator(mode="after")
-    def _is_open(self) -> "Brief":
+    def _is_open(self) -> Brief:
         if self.plan.step is None:
             raise ValueError("it has no step")
         return self

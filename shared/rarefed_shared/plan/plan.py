@@ -40,7 +40,7 @@ from rarefed_shared.sums import Total
 
 
 class Progress(NamedTuple):
-    plan: "Plan"
+    plan: Plan
     tensors: Tensors  # the same object as before, if they have not changed
     figures: tuple[Figures, ...] = ()
 
@@ -184,7 +184,7 @@ class Plan(Context):
         step = training.start(plan, tensors).step
         return plan.finding(census=None).model_copy(update={"stage": training.name, "step": step})
 
-    def scoring_at(self, site: str, tensors: Tensors) -> "Plan":
+    def scoring_at(self, site: str, tensors: Tensors) -> Plan:
         """A plan in which another site scores this one's finished model."""
         plan = self.finding(models={FINAL: self.findings.models[FINAL]}, census=None, preview=None)
         plan = plan.model_copy(update={"mode": "score", "roster": (site,), "pledges": {}})

@@ -1,6 +1,7 @@
 """Files that hold secrets or state: private to their owner, and whole or absent after a crash."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,15 +22,16 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.chmod(0o600)
-        _sync(scratch)
+        _sync(scratch, os.O_RDWR)
         scratch.replace(path)
-        _sync(path.parent)
+        if sys.platform != "win32":  # which cannot open a folder
+            _sync(path.parent, os.O_RDONLY)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _sync(path: Path, access: int) -> None:
+    descriptor = os.open(path, access)
     try:
         os.fsync(descriptor)
     finally:

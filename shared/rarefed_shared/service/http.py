@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -31,6 +32,7 @@ from rarefed_shared.errors import (
 )
 from rarefed_shared.service.files import write_private
 
+RENEWAL_SECONDS = 5  # between two looks at the certificate's file
 _PROBLEM_TYPE = "application/problem+json"
 
 
@@ -197,6 +199,18 @@ class _Server(uvicorn.Server):
         yield  # the service that owns this server decides when to stop
 
 
+async def _follow_renewals(context: ssl.SSLContext, certificate: Path, key: Path | None) -> None:
+    """A pair that is half written, or does not match yet, leaves the old one in place."""
+    served = b""
+    while True:
+        with contextlib.suppress(OSError):
+            if (content := certificate.read_bytes()) != served:
+                for one in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), context):
+                    one.load_cert_chain(certificate, key)
+                served = content
+        await asyncio.sleep(RENEWAL_SECONDS)
+
+
 @contextlib.asynccontextmanager
 async def serving(
     app: FastAPI, listener: socket.socket, options: HttpOptions, state: Path
@@ -221,9 +235,16 @@ async def serving(
     url = f"http{'s' if options.tls_cert else ''}://{host}:{listener.getsockname()[1]}"
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))
+    renewals = None
+    if config.ssl and options.tls_cert:
+        renewals = asyncio.create_task(
+            _follow_renewals(config.ssl, options.tls_cert, options.tls_key)
+        )
     try:
         write_private(state / "http.url", url.encode())
         yield url
     finally:
         server.should_exit = True
+        if renewals:
+            renewals.cancel()
         await task

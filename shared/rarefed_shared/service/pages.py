@@ -3,6 +3,7 @@ token. Every address is relative, so a proxy may serve them under any path."""
 
 import base64
 import hashlib
+import mimetypes
 from html import escape
 from typing import Any
 
@@ -69,5 +70,6 @@ def add_pages(app: FastAPI, package: str) -> None:
     async def viewer() -> HTMLResponse:
         return HTMLResponse(head + _VIEWER, headers=headers)
 
+    mimetypes.add_type("text/javascript", ".js")  # the registry of Windows may say otherwise
     folders = [(package, "static"), (__package__, "static"), ("fastapi_swagger", "resources")]
     app.mount("/static", _Files(packages=[*folders]))

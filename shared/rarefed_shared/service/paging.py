@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class _Page:
         """One more than the page holds, which shows whether another follows."""
         return self.limit + 1
 
-    def of(self, fetched: Sequence[T], key: Callable[[T], int]) -> Sequence[T]:
+    def of[T](self, fetched: Sequence[T], key: Callable[[T], int]) -> Sequence[T]:
         if len(fetched) > self.limit:
             url = self.request.url.include_query_params(cursor=key(fetched[self.limit - 1]))
             self.response.headers["Link"] = f'<{url.path}?{url.query}>; rel="next"'

@@ -5,7 +5,6 @@ A site's own figures come from its own terms by the same functions.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,7 +27,6 @@ ERROR_TERMS = 8  # after a count for each class
 # A value, a value with its interval, or the reason why there is none.
 Figure = float | tuple[float, float, float] | Absence
 Figures = Mapping[str, Figure]
-M = TypeVar("M", bound=Metrics)
 
 _ONE_CLASS = undefined("these rows are all of one class")
 NO_ROWS = undefined("there are no test rows")
@@ -39,7 +37,7 @@ _NO_TIMES = Absence(code="undefined", message="defined for a time-to-event outco
 TWO_CLASSES = Absence(code="undefined", message="defined for a target with two classes")
 
 
-def measure(kind: type[M], figures: Figures, otherwise: Absence) -> M:
+def measure[M: Metrics](kind: type[M], figures: Figures, otherwise: Absence) -> M:
     values: dict[str, object] = {}
     reasons, codes, intervals = {}, {}, {}
     for name in kind.figures():
@@ -145,7 +143,7 @@ def label_terms(labels: Indices, truth: Indices, classes: int, weights: Doubles)
         (truth, weights * (truth == labels)),
     ]
     kinds += [(truth, weights**2), (labels, weights**2)]
-    return np.array([np.bincount(*one, minlength=classes) for one in kinds], np.float64)
+    return np.array([np.bincount(cells, own, classes) for cells, own in kinds], np.float64)
 
 
 def of_labels(terms: Doubles) -> Figures:

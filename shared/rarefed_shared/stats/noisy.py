@@ -14,10 +14,10 @@ class Noisy(NamedTuple):
     values: Doubles
     error: float  # the standard deviation of each value's noise
 
-    def at(self, place: int | slice) -> "Noisy":
+    def at(self, place: int | slice) -> Noisy:
         return Noisy(self.values[place], self.error)
 
-    def added(self, axis: int) -> "Noisy":
+    def added(self, axis: int) -> Noisy:
         return Noisy(self.values.sum(axis), self.error * self.values.shape[axis] ** 0.5)
 
     @property

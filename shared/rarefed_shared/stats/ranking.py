@@ -71,7 +71,8 @@ class Ranking(NamedTuple):
         area, influence, unseen, precision, variance = (
             np.mean(values, axis=0) for values in zip(*classes, strict=True)
         )
-        return cls(area, influence, unseen / len(classes), precision, variance / len(classes))
+        count = len(classes)
+        return cls(float(area), influence, unseen / count, float(precision), variance / count)
 
     def terms(self, concordance: tuple[float, float] = (0, 0)) -> Doubles:
         """Weighted by rows, so that they add up over sites. Harrell's C comes with its variance."""

@@ -36,9 +36,7 @@ class Signs:
     values: Fixed
 
     @classmethod
-    def at_least(
-        cls, part: str, counts: Indices, limits: Indices | int, attempt: Attempt
-    ) -> "Signs":
+    def at_least(cls, part: str, counts: Indices, limits: Indices | int, attempt: Attempt) -> Signs:
         """Each site takes off its share of the limits."""
         return cls(part, np.asarray(counts * len(attempt.members) - limits, np.int64))
 

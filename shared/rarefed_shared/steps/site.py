@@ -1,7 +1,7 @@
 """What a step's work may ask of a site. A node implements it."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol
 
 from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tensors
 from rarefed_shared.formulas.checks import Watch
@@ -26,7 +26,6 @@ class Rows(NamedTuple):
 
 
 TRAINING, TEST, EVERY_ROW = Rows("training"), Rows("test"), Rows("training", whole=True)
-T = TypeVar("T")
 
 
 class Inputs(NamedTuple):
@@ -82,7 +81,7 @@ class SiteRows(Protocol):
     def strata_counts(self, rows: Indices) -> Indices:
         """Patients."""
 
-    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+    def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """Spares later steps the work, for as long as the run's tensors stay the same."""
 
     def inputs(self, findings: Findings) -> Inputs:

@@ -1,20 +1,24 @@
 """Messages with tensors, cut into frames that fit under gRPC's 4 MiB receive limit."""
 
+import asyncio
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any
 
+import grpc
 import numpy as np
+import structlog
 from numpy.typing import NDArray
 
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import InputError
+from rarefed_shared.wire.link import HEARTBEAT_SECONDS
 
 CHUNK_BYTES = 1 << 20
+_OF_THE_LINK = (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError)
 _MISMATCH = "a tensor's bytes do not match its type and shape"
 
-Frame = TypeVar("Frame", pb.NodeFrame, pb.AggregatorFrame)
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     pb.D_TYPE_FLOAT32: np.dtype("<f4"),
@@ -24,7 +28,9 @@ _DTYPES: dict[int, np.dtype[Any]] = {
 _CODES = {_DTYPES[code]: code for code in (pb.D_TYPE_FLOAT32, pb.D_TYPE_INT64, pb.D_TYPE_FLOAT64)}
 
 
-def to_frames(head: Frame, tensors: Tensors) -> Iterator[Frame]:
+def to_frames[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
+    head: Frame, tensors: Tensors
+) -> Iterator[Frame]:
     """`head` with the first of the tensors' bytes, then as many frames as the rest needs."""
     frame = type(head)()
     frame.CopyFrom(head)
@@ -40,6 +46,31 @@ def to_frames(head: Frame, tensors: Tensors) -> Iterator[Frame]:
             frame.tensors.add(name=name, dtype=_CODES[array.dtype], shape=array.shape, data=chunk)
             room -= len(chunk)
     yield frame
+
+
+async def write_all[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
+    write: Callable[[Frame], Awaitable[None]],
+    next_message: Callable[[], Awaitable[tuple[Frame, Tensors]]],
+    heartbeat: Frame,
+) -> None:
+    """For ever. `next_message` must lose nothing if it is cancelled."""
+    while True:
+        try:
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                message = await next_message()
+        except TimeoutError:
+            message = heartbeat, {}
+        for frame in to_frames(*message):
+            await write(frame)
+        del message, frame  # or an idle stream would keep its tensors in memory
+
+
+def log_if_unforeseen(end: BaseException | None) -> bool:
+    """Whether a stream's reader or writer ended for another cause than the link's end."""
+    if not isinstance(end, Exception) or isinstance(end, _OF_THE_LINK):
+        return False
+    structlog.get_logger().error("internal error on a stream", exc_info=end)
+    return True
 
 
 class _Joiner:
@@ -79,7 +110,7 @@ class _Joiner:
         return InputError(fault) if fault else self._tensors
 
 
-async def messages(
+async def messages[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
     frames: AsyncIterable[Frame], limit: Callable[[Frame], int]
 ) -> AsyncIterator[tuple[Frame, Tensors | InputError]]:
     """Each whole message: its first frame, and its tensors or what is wrong with them.

@@ -43,6 +43,11 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* OpenShift's DNS pods listen on 5353. */}}
+{{- define "rarefed.dns" -}}
+ports: [{port: 53, protocol: UDP}, {port: 53}, {port: 5353, protocol: UDP}, {port: 5353}]
+{{- end }}
+
 {{/* It holds an identity, so it outlives `helm uninstall`. */}}
 {{- define "rarefed.stateClaim" -}}
 apiVersion: v1

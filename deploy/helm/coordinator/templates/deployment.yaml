@@ -9,12 +9,10 @@ metadata: {{- include "rarefed.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   {{- if $postgres }}
-  # Only the leader is ready, and a new pod cannot lead until the old leader has gone. So an update
-  # must not wait for readiness, and a standby that is not ready is no failure to progress.
+  # A new pod is ready as a standby, and takes over when the old leader goes.
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 100%, maxSurge: 100%}
-  progressDeadlineSeconds: 2147483647
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
   {{- else }}
   strategy: {type: Recreate}
   {{- end }}
@@ -49,6 +47,9 @@ spec:
             {{- end }}
           {{- if $postgres }}
           env:
+            - name: RAREFED_REPLICA_HOST
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
             {{- range $name, $key := dict "DATABASE" "database-url" "SECRET" "secret" "ADMIN_TOKEN" "admin-token" }}
             - name: RAREFED_{{ $name }}
               valueFrom:

@@ -50,12 +50,17 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - ports: [{port: 7443}]
+    - ports: [{port: 8000}]
+      from: [{podSelector: {matchLabels: {{ include "rarefed.selector" . | fromYaml | toJson }}}}]
     {{- with .Values.networkPolicy.httpFrom }}
     - ports: [{port: 8000}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
   {{- if .Values.postgresSecret }}
   egress:
-    - ports: [{port: 53, protocol: UDP}, {port: 53}, {port: {{ .Values.networkPolicy.databasePort }}}]
+    - {{ include "rarefed.dns" . }}
+    - ports: [{port: {{ .Values.networkPolicy.databasePort }}}]
+    - ports: [{port: 7443}, {port: 8000}]
+      to: [{podSelector: {matchLabels: {{ include "rarefed.selector" . | fromYaml | toJson }}}}]
   {{- end }}
 {{- end }}

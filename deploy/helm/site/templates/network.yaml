@@ -21,10 +21,8 @@ spec:
       from: {{- toYaml .Values.api.from | nindent 8 }}
   {{- end }}
   egress:
-    - ports:
-        - {port: 53, protocol: UDP}
-        - {port: 53}
-        {{- range .Values.networkPolicy.egressPorts }}
-        - {port: {{ . }}}
-        {{- end }}
+    - {{ include "rarefed.dns" . }}
+    {{- range .Values.networkPolicy.egressPorts }}
+    - ports: [{port: {{ . }}}]
+    {{- end }}
 {{- end }}

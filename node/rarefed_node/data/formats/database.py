@@ -58,7 +58,7 @@ def _engine(text: str) -> tuple[Dialect, sa.Engine]:
     except ImportError as error:
         extra = f", or Rarefed with its `{dialect.extra}` extra" if dialect.extra else ""
         fault = Fault("its database driver is not installed", f"Install {error.name}{extra}.")
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         remedy = "Give a SQLAlchemy URL, such as postgresql://USER@HOST/NAME or sqlite:///FILE."
         fault = Fault("source.url is not understood", remedy)
     raise DataError(_NAME, fault)

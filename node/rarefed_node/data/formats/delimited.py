@@ -73,7 +73,7 @@ def _to_utf8(name: str, data: bytes, encoding: str | None) -> bytes:
     if encoding:
         try:
             return data.decode(encoding).removeprefix("\ufeff").encode()
-        except (UnicodeError, LookupError):
+        except UnicodeError, LookupError:
             raise DataError(name, Fault(f"it cannot be read as {encoding} text", remedy)) from None
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
     text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"

@@ -41,10 +41,10 @@ def _of_frame(frame: pd.DataFrame, wanted: Collection[str]) -> Table:
     return Table.numbered(_NAME, [header[place] for place in used], columns, len(frame))
 
 
-def _of_series(series: "pd.Series[Any]") -> Column:
+def _of_series(series: pd.Series[Any]) -> Column:
     try:
         return Column.of_arrow(pa.chunked_array(pa.array(series, from_pandas=True)))
-    except (pa.ArrowException, OverflowError):  # a column of mixed types
+    except pa.ArrowException, OverflowError:  # a column of mixed types
         return _of_values(series.tolist())
 
 

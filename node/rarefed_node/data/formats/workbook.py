@@ -36,7 +36,7 @@ def read(path: Path, site: SiteFile, wanted: Collection[str]) -> Table:
         with CalamineWorkbook.from_path(path) as book:
             sheet, warnings = _choose(path, book, site, wanted)
         formulas = sheet_xml.formulas(path, sheet.cells.name)
-    except (CalamineError, zipfile.BadZipFile, ParseError):
+    except CalamineError, zipfile.BadZipFile, ParseError:
         what = "it is not a workbook, or is damaged or protected by a password"
         raise DataError(path.name, Fault(what)) from None
     top_rows = sheet.heading
