@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -91,6 +92,7 @@ def kubectl(engine, tmp_path_factory):
         base = ("kubectl", f"--kubeconfig={folder}/config", f"--cache-dir={folder}/cache")
         return engine.run(*base, *arguments, **options)
 
+    run.config = folder / "config"
     until(lambda: run("get", "namespace", "default", check=False).returncode == 0, 90)
     labels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
     run("label", "namespace", "default", *labels)
@@ -125,19 +127,38 @@ def test_wrong_values_are_refused(engine, values, message):
     assert done.returncode and message in done.stderr
 
 
-def test_an_update_replaces_the_leader_although_no_new_pod_is_ready(engine, kubectl):
-    def images():
-        pods = json.loads(kubectl("get", "pods", "-ojson").stdout)["items"]
-        return {pod["metadata"]["name"]: pod["spec"]["containers"][0]["image"] for pod in pods}
-
-    kubectl("apply", "-f-", input=render(engine, "coordinator", STANDBY).stdout)
-    until(lambda: len(images()) == 2)
+def test_helm_and_kubectl_wait_for_an_install_and_an_update_with_a_standby(engine, kubectl):
+    """The test is the kubelet. That a standby passes its probe is shown with real processes."""
     ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
-    kubectl("patch", "pod", min(images()), "--subresource=status", "-p", json.dumps(ready))
-    kubectl("wait", "--for=jsonpath={.status.availableReplicas}=1", "deploy/test-coordinator")
-    update = render(engine, "coordinator", STANDBY | {"image": {"tag": "next"}})
-    kubectl("apply", "-f-", input=update.stdout)
-    until(lambda: list(images().values()) == ["rarefed-aggregator:next"] * 2, 30)
+
+    def mark_ready():
+        pods = json.loads(kubectl("get", "pods", "-ojson").stdout)["items"]
+        for name in (pod["metadata"]["name"] for pod in pods):
+            kubectl(
+                "patch", "pod", name, "--subresource=status", "-p", json.dumps(ready), check=False
+            )
+        return [pod["spec"]["containers"][0] for pod in pods]
+
+    for tag in ("first", "next"):
+        values = STANDBY | {"image": {"tag": tag}, "grpc": {"service": {"type": "ClusterIP"}}}
+        helm = ("helm", "upgrade", "--install", "test", CHARTS / "coordinator", "--values=-")
+        options = (f"--kubeconfig={kubectl.config}", "--wait", "--timeout=60s")
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(engine.run, *helm, *options, input=json.dumps(values))
+            until(lambda waiting=waiting: mark_ready() is not None and waiting.done(), 70)
+            waiting.result()
+        kubectl("rollout", "status", "deploy/test-coordinator", "--timeout=20s")
+        containers = mark_ready()
+        assert [one["image"] for one in containers] == [f"rarefed-aggregator:{tag}"] * 2
+        assert "RAREFED_REPLICA_HOST" in [one["name"] for one in containers[0]["env"]]
+
+
+@pytest.mark.parametrize(("chart", "values"), VARIANTS[1:])
+def test_dns_is_allowed_on_openshifts_port_too(engine, chart, values):
+    documents = filter(None, yaml.safe_load_all(render(engine, chart, values).stdout))
+    (policy,) = (one for one in documents if one["kind"] == "NetworkPolicy")
+    ports = [port for rule in policy["spec"]["egress"] for port in rule["ports"]]
+    assert all({"port": port, "protocol": "UDP"} in ports for port in (53, 5353))
 
 
 def test_the_rendered_pods_finish_a_run(engine):

@@ -71,10 +71,13 @@ def test_the_images(engine):
     print(engine.run("podman", "images").stdout)
 
 
-def test_the_demo_stack_survives_a_kill_and_a_down(engine):
-    with Compose(engine, "compose.yaml") as compose:
+def test_the_demo_stack_survives_dockers_proxy_a_kill_and_a_down(engine, tmp_path):
+    nowhere = dict.fromkeys(("httpProxy", "httpsProxy"), "http://127.0.0.1:9")
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": {"default": nowhere}}))
+    with Compose(engine, "compose.yaml", DOCKER_CONFIG=str(tmp_path)) as compose:
         compose.up()
         compose.sign_in()
+        assert compose.inside("site-1", "printenv", "HTTPS_PROXY").stdout == "http://127.0.0.1:9\n"
         until(lambda: compose.online() == 4, 180)
 
         readme = (ROOT / "README.md").read_text()

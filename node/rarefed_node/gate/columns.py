@@ -83,7 +83,9 @@ def _column(site: SiteData, name: str, rows: Indices, values: Values, min_cell: 
         seen = int(counts[:levels].sum())
         shares = (counts[feature.type == "boolean" : levels] / max(seen, 1)).tolist()
         inputs = [Moments(seen, share, share * (1 - share)) for share in shares]
-        return Column(inputs, fewest, (*gaps, False, False), not enough.any(), int(enough.sum()) > 1)
+        return Column(
+            inputs, fewest, (*gaps, False, False), not enough.any(), int(enough.sum()) > 1
+        )
     if few is not None:
         stays = _without(site, values, rows, few, min_cell)
         rows, values = rows[stays], values[stays]
