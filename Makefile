@@ -1,4 +1,4 @@
-# Rarefed runs on any later one, but some of the tests' references have no build for it yet.
+# Rarefed runs on later Pythons too, but some of the tests' references have no build for them yet.
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin

@@ -210,6 +210,10 @@ class Coordinator:
             stored = await asyncio.to_thread(self.store.load, run_id)
             change = command(stored.run, stored.arrays.checkpoint)
             await self._activate(change, stored.arrays, audited, None)
+            for site in (
+                change.run.excluded.keys() - stored.run.excluded.keys()
+            ) & self.links.keys():
+                self.links[site].end(run_id, "left-out")
             return change.run
 
     async def _activate(

@@ -28,7 +28,7 @@ _HEARING_SECONDS = 5  # after one site's refusal, for the others'
 
 def _ending(before: RunRecord, run: RunRecord, site: str) -> Ending:
     if before.scoring and site not in run.results:
-        return "cancelled"
+        return "unscored"
     if run.status == "active" or (site in run.excluded and not before.scoring):
         return "left-out"
     return run.status

@@ -1,4 +1,4 @@
-"""The aggregator as a process: HTTP is always up; gRPC and the runs only while it leads."""
+"""The aggregator as a process: HTTP is always up; it runs runs only while it leads."""
 
 import asyncio
 import contextlib
@@ -23,9 +23,9 @@ from rarefed_aggregator.store.database import Database, default_url
 from rarefed_aggregator.store.leadership import leading, sole_user
 from rarefed_aggregator.store.runs import RunStore
 from rarefed_shared.errors import InputError, RarefedError, UnavailableError
-from rarefed_shared.service import http
 from rarefed_shared.service.files import write_private
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions, listen, serving
+from rarefed_shared.wire.link import address
 
 log = structlog.get_logger()
 
@@ -52,10 +52,6 @@ class Options:
         return self.grpc_host or ("0.0.0.0" if self.public_hosts else _LOOPBACK)
 
 
-def _join(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def _split(public_host: str) -> tuple[str, int | None]:
     try:
         parts = urlsplit("//" + public_host)
@@ -79,6 +75,8 @@ async def running(options: Options) -> AsyncIterator[tuple[Service, asyncio.Task
     for name, value in (("SECRET", options.secret), ("ADMIN_TOKEN", options.admin_token)):
         if value is not None and len(value) < _MIN_SECRET:
             raise InputError(f"RAREFED_{name} needs at least {_MIN_SECRET} characters.")
+    if options.replica_host and not (options.grpc_port and len(options.replica_host) <= 50):
+        raise InputError("--replica-host takes up to 50 characters, and needs a fixed --grpc-port.")
     public = [_split(host) for host in options.public_hosts or (_LOOPBACK,)]
     options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(options.database or default_url(options.state))
@@ -86,10 +84,10 @@ async def running(options: Options) -> AsyncIterator[tuple[Service, asyncio.Task
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(database.engine.dispose)
         stack.enter_context(sole_user(database))
-        listener = stack.enter_context(http.listen(options.http))
+        listener = stack.enter_context(listen(options.http))
         gateway.check_port(options.bind_host, options.grpc_port)
         service.url = await stack.enter_async_context(
-            http.serving(create_app(service), listener, options.http, options.state)
+            serving(create_app(service), listener, options.http, options.state)
         )
         replica = Replica(options.replica_host or "", options.grpc_port, listener.getsockname()[1])
         task = asyncio.create_task(_keep_leading(options, public, database, service, replica))
@@ -145,14 +143,14 @@ async def _lead(
     await coordinator.resume_runs()
     names = list(dict.fromkeys([*(host for host, _ in public), "localhost", _LOOPBACK]))
     async with gateway.serving(
-        _join(options.bind_host, options.grpc_port),
+        address(options.bind_host, options.grpc_port),
         names,
         options.certificate_lifetime,
         authority,
         sites,
         coordinator,
     ) as port:
-        addresses = tuple(_join(host, stated or port) for host, stated in public)
+        addresses = tuple(address(host, stated or port) for host, stated in public)
         service.lead(Leading(coordinator, sites, tokens, addresses))
         log.info("aggregator ready", http=service.url, grpc=list(addresses))
         try:

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rarefed_shared import documents
 from rarefed_shared.service import http
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions
 
 _PASSED_ON = b"rarefed-passed-on"  # two standbys may each take the other for the leader
 _OWN_HEADERS = (b"host", b"connection", b"content-length", b"transfer-encoding", b"date", b"server")

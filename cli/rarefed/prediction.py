@@ -46,7 +46,7 @@ class RiskModel:
         return admitted
 
     def predict_proba(self, patients: Any, site: str | None = None) -> Doubles:
-        """Risks as (patients × classes), as in scikit-learn. No risk is NaN."""
+        """Risks as (patients × classes), as in scikit-learn. A patient with no risk has NaN."""
         return prediction.predict(self._model, site, self._admit(patients, site))[0].T
 
     def predict(self, patients: Any, site: str | None = None) -> list[str | None]:

@@ -204,7 +204,7 @@ def _add_models(router: APIRouter, state: NodeState) -> None:
     @router.get("/v1/models/{id}/form", tags=["models"])
     def get_form(run_id: Id) -> views.PatientForm:
         """What `predict` must know of a patient for this model."""
-        return patient_form.of(state.models.model(run_id).card, state.site_file())
+        return patient_form.of(state.models.model(run_id).card, state.last_good_file)
 
     @router.post("/v1/predict", tags=["models"])
     async def predict(request: views.PredictRequest) -> views.Predictions:

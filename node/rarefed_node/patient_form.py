@@ -28,7 +28,7 @@ def _of_number(feature: Feature, rule: Rule) -> str:
     hints = ["in the unit of our own records" if is_converted else feature.unit]
     if feature.range:
         low, high = sorted((one - rule.offset) / rule.scale for one in feature.range)
-        hints.append(f"{low:.4g} to {high:.4g}")
+        hints.append(" to ".join(f"{float(f'{one:.5g}'):,.12g}" for one in (low, high)))
     if rule.values:
         hints.append("with our own codes")
     return ", ".join(filter(None, hints))

@@ -1,6 +1,7 @@
 """From a task to the message that answers it: policy, approval, verification, work and masking.
 
-Every message about a run is made here, so nothing leaves that the ledger does not list.
+Every message about a run is made here, and the ledger lists it, unless the ledger cannot be
+written. Only "the hold is over", which says no more, is made by the task queue.
 """
 
 import json
@@ -56,6 +57,7 @@ class Reply:
     frame: pb.NodeFrame
     tensors: Tensors
     retry: bool = False  # the hold will pass by itself, so the task is tried again soon
+    is_told: bool = False  # the aggregator has this hold already, so it is not sent again
     cause: str = ""  # of a hold, if only the operator may hear it
 
 
@@ -65,11 +67,6 @@ def parse(content: str) -> Brief:
         return Brief.model_validate_json(content)
     except ValidationError as error:
         raise TamperingError(f"the task is not valid: {describe(error.errors())}") from None
-
-
-def _held(task: pb.Task, hold: Hold, retry: bool) -> Reply:
-    message = pb.Hold(ticket=task.ticket, reason=hold.message, code=hold.code)
-    return Reply(pb.NodeFrame(hold=message), {}, retry)
 
 
 def _phases_of(brief: Brief) -> Collection[int]:
@@ -95,9 +92,10 @@ class Responder:
         self._state = state
         self.stop = threading.Event()
         self._worker, self._follower = Worker(state, self.stop), Follower()
+        self._told: pb.Hold | None = None
         self._noted: dict[str, object] = {}  # so that a step that changes no standing writes none
 
-    def keep_only(self, run_ids: set[str], endings: Mapping[str, Ending] = {}) -> None:
+    def keep_only(self, run_ids: set[str], endings: Mapping[str, Ending]) -> None:
         self._worker.keep_only(run_ids)
         self._follower.keep_only(run_ids)
         self._noted.clear()
@@ -115,8 +113,11 @@ class Responder:
         except (UnavailableError, OSError) as error:
             log.warning("could not prune snapshots yet", cause=str(error))
 
-    def respond(self, identity: Identity, task: pb.Task, tensors: Tensors) -> Reply | None:
-        """None if the work was interrupted."""
+    def respond(
+        self, identity: Identity, task: pb.Task, tensors: Tensors, told: pb.Hold | None = None
+    ) -> Reply | None:
+        """None if the work was interrupted. `told` is the hold that was last sent for the task."""
+        self._told = told
         try:
             try:
                 return self._respond(identity, task, tensors)
@@ -135,9 +136,9 @@ class Responder:
         except StoppedError:
             return None
         except (UnavailableError, OSError) as error:
-            # The one message with no ledger entry, since the ledger is what cannot be written.
+            # It has no ledger entry, since the ledger is what cannot be written.
             log.error("cannot write state", cause=getattr(error, "strerror", None) or str(error))
-            return _held(task, _DISK_FULL, retry=True)
+            return self._held(task, _DISK_FULL, retry=True)
 
     def _respond(self, identity: Identity, task: pb.Task, sent: Tensors) -> Reply:
         with self._state.store.transaction() as db:
@@ -254,7 +255,12 @@ class Responder:
         """After a `fault` at the site, the task is tried again until that has been mended."""
         self._stand(task, fault or Standing("waiting", hold.code))
         figures = json.dumps({"reason": hold.message, "code": hold.code})
-        return self._record(_held(task, hold, retry=bool(fault)), "hold", figures)
+        reply = self._held(task, hold, retry=bool(fault))
+        return reply if reply.is_told else self._record(reply, "hold", figures)
+
+    def _held(self, task: pb.Task, hold: Hold, retry: bool) -> Reply:
+        message = pb.Hold(ticket=task.ticket, reason=hold.message, code=hold.code)
+        return Reply(pb.NodeFrame(hold=message), {}, retry, message == self._told)
 
     def _ask_again(self, task: pb.Task, error: RedoError) -> Reply:
         refusal = pb.Refusal(

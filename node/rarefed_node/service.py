@@ -20,9 +20,8 @@ from rarefed_shared.errors import InputError, RarefedError
 from rarefed_shared.model.file import Card
 from rarefed_shared.plan.messages import Brief, Report
 from rarefed_shared.plan.proof import Proof
-from rarefed_shared.service import http
 from rarefed_shared.service.files import exclusive
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions, listen, serving
 from rarefed_shared.wire.invitation import Invitation
 
 log = structlog.get_logger()
@@ -63,9 +62,9 @@ async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
             app = create_app(
                 state, task_queue, uplink, lambda: None if ready.is_set() else starting
             )
-            listener = stack.enter_context(http.listen(options.http))
+            listener = stack.enter_context(listen(options.http))
             url = await stack.enter_async_context(
-                http.serving(app, listener, options.http, options.state)
+                serving(app, listener, options.http, options.state)
             )
             log.info("node listening", http=url)
         task = asyncio.create_task(_work(state, task_queue, uplink, invitation, ready))

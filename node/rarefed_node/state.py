@@ -3,40 +3,17 @@
 import secrets
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-
 from rarefed_node import site_file
 from rarefed_node.control.approvals import Approvals
 from rarefed_node.control.budget import Budget
 from rarefed_node.control.store import Store
 from rarefed_node.data.problems import NotNowError
 from rarefed_node.models import Models
+from rarefed_node.monitoring import Monitoring
 from rarefed_node.results import Results
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.errors import InputError
 from rarefed_shared.service.files import write_private
-
-
-class Monitoring:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.step_seconds = Histogram(
-            "rarefed_node_step_seconds",
-            "Work on one step. Its count for kind=train is the rounds trained.",
-            ["kind"],
-            buckets=(0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000),
-            registry=registry,
-        )
-        self.refused = Counter("rarefed_node_refusals", "Tasks refused.", registry=registry)
-        self.alarms = Counter("rarefed_node_alarms", "False tasks caught.", registry=registry)
-        self.sent_bytes = Counter("rarefed_node_sent_bytes", "As in the ledger.", registry=registry)
-        self.connected = Gauge("rarefed_node_connected", "1 while linked.", registry=registry)
-        self.certificate_expiry = Gauge(
-            "rarefed_node_certificate_expiry_timestamp_seconds",
-            "When the site's certificate expires.",
-            registry=registry,
-        )
 
 
 class NodeState:

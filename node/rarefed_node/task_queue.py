@@ -62,7 +62,8 @@ class TaskQueue:
         self._wake.set()
 
     def withdraw(self, run_id: str, ending: Ending) -> None:
-        self._endings.setdefault(run_id, ending)
+        if ending != "other":  # as when the run is deleted, which does not change how it ended
+            self._endings[run_id] = ending
         self.keep_only(self._active - {run_id})
 
     def prune(self, deleted_runs: Iterable[str]) -> None:
@@ -121,6 +122,7 @@ class TaskQueue:
                             identity(),
                             queued_task.task,
                             queued_task.tensors,
+                            queued_task.told,
                         )
                         self._current = None
                         self._finish(queued_task, reply, loop.time() - began)
@@ -137,12 +139,13 @@ class TaskQueue:
         if reply is None:
             queued_task.state = "queued"
             return
-        if reply.frame.hold != queued_task.told:
+        if not reply.is_told:
             queued_task.outbox.put_nowait(reply)
         if not reply.frame.HasField("hold"):
             del self._queued[run_id]
             return
-        queued_task.told = reply.frame.hold
+        if not reply.is_told:
+            queued_task.told = reply.frame.hold
         if queued_task.state == "working":  # else the operator decided while it was being looked at
             queued_task.state = reply.cause or reply.frame.hold.reason
         if reply.retry:  # a try may read the whole source, so a slow one is repeated less often

@@ -60,6 +60,11 @@ class Feature(Document):
         return self
 
     @property
+    def terms(self) -> int:
+        """In a regression, where a category's first value is the reference."""
+        return max(len(self.values) - 1, 1)
+
+    @property
     def levels(self) -> tuple[str, ...]:
         """The names of a boolean's or a category's codes 0, 1, …"""
         return ("no", "yes") if self.type == "boolean" else self.values
@@ -80,7 +85,7 @@ class Target(Document):
         return self
 
 
-CENSORED, EVENT, COMPETING = range(3)  # a status, once it is read
+CENSORED, EVENT = 0, 1  # a status, once it is read. 2 is a competing event
 
 
 class Status(Target):

@@ -29,7 +29,7 @@ WarningCode = Literal[
     "other",
 ]
 
-# Why a run waits for a site. The last three are the aggregator's own.
+# Why a run waits for a site. The aggregator itself says not-connected, deadline and slow.
 HoldCode = Literal[
     "approval",
     "paused",
@@ -61,7 +61,7 @@ FailureCode = Literal[
 ]
 
 # How a run ended for a site.
-Ending = Literal["finished", "failed", "cancelled", "left-out", "other"]
+Ending = Literal["finished", "failed", "cancelled", "left-out", "unscored", "other"]
 
 # Why a figure is null.
 AbsenceCode = Literal["withheld", "undefined", "pending"]

@@ -1,6 +1,6 @@
 """The figures that sites publish and runs report. No numeric library is needed to read them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
@@ -199,6 +199,15 @@ class FlowStep(Document):
     requirement: str = Field(description="A criterion, or that there is a risk or an outcome.")
     excluded: int
     remaining: int
+
+    @classmethod
+    def chain(
+        cls, screened: int, requirements: Sequence[str], excluded: Sequence[int]
+    ) -> list[Self]:
+        return [
+            cls(requirement=words, excluded=rows, remaining=(screened := screened - rows))
+            for words, rows in zip(requirements, excluded, strict=True)
+        ]
 
 
 class CohortFlow(Document):

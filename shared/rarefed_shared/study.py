@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
-    SerializerFunctionWrapHandler,
     field_serializer,
     model_validator,
 )
@@ -155,8 +154,8 @@ class Study(Document):
     seed: int = Field(0, ge=0, lt=2**63)
     privacy: Privacy | None = None
 
-    @field_serializer("training", mode="wrap")
-    def _only_overrides(self, training: Settings, dump: SerializerFunctionWrapHandler) -> Any:
+    @field_serializer("training")
+    def _only_overrides(self, training: Settings) -> Any:
         stated = training.model_fields_set
         unused = _unused_later_fields({name: getattr(training, name) for name in stated})
         return training.model_dump(mode="json", include=stated, exclude=unused)
@@ -281,7 +280,7 @@ class Study(Document):
             )
         if not self.training.calibrate and self.fits_only_scores:
             raise ValueError("this regression has no intercept of its own, so it must calibrate")
-        terms = sum(max(len(one.values) - 1, 1) for one in self.features.values())
+        terms = sum(one.terms for one in self.features.values())
         if terms * (len(self.classes) - 1) > MAX_TERMS:
             raise ValueError(f"a regression has at most {MAX_TERMS} terms in all")
         if lone := [name for name, one in self.features.items() if len(one.values) == 1]:
@@ -291,6 +290,10 @@ class Study(Document):
     @property
     def follow_up(self) -> TimeToEventTarget | None:
         return self.target if isinstance(self.target, TimeToEventTarget) else None
+
+    @property
+    def horizon(self) -> float | None:
+        return self.follow_up.horizon if self.follow_up else None
 
     @property
     def fits_only_scores(self) -> bool:
@@ -395,7 +398,7 @@ class Study(Document):
 
 
 # Approvals and runs are stored under a study's digest, so a new field must not change it. These
-# fields, those of 0.1.0, always count, in this order. Any other counts only off its default.
+# fields, those of 0.1.0, always count. Any other counts only off its default.
 _ALWAYS_DIGESTED: dict[type[Document], tuple[str, ...]] = {
     Study: (
         *("name", "target", "features", "recipe", "training", "federation", "evaluation"),

@@ -69,7 +69,7 @@ class RunSummary(View):
     created_at: datetime
     round: int = Field(description="Finished rounds of the final model.")
     rounds: int = Field(description="Planned rounds. A search may still choose fewer.")
-    waiting_for: list[str] = Field([], description="Sites without which the run cannot go on.")
+    waiting_for: list[str] = Field([], description="Sites that hold the run up.")
     waiting_reasons: dict[str, str] = Field({}, description="Why it waits for each.")
     waiting_codes: dict[str, HoldCode] = Field({}, description="The same, for programs.")
 

@@ -18,7 +18,7 @@ from rarefed_node.link.identity import Identity, dial
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1.federation_pb2_grpc import FederationServiceStub
 from rarefed_shared.errors import ConflictError, InputError, UnavailableError
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions
 from rarefed_shared.wire import keys
 from rarefed_shared.wire.invitation import Invitation
 from rarefed_shared.wire.link import PROTOCOL_VERSION
@@ -174,7 +174,7 @@ def test_http_beyond_loopback_needs_tls(stack):
 
 
 def test_the_api_over_https_with_a_certificate_that_is_renewed(stack, tmp_path, monkeypatch):
-    monkeypatch.setattr("rarefed_shared.service.http.RENEWAL_SECONDS", 0.05)
+    monkeypatch.setattr("rarefed_shared.service.serving.RENEWAL_SECONDS", 0.05)
     authority, key = Authority.create(), keys.new_key()
     certificate = authority.for_server(key.public_key(), ["127.0.0.1"], timedelta(1))
     pems = {

@@ -109,7 +109,7 @@ def sites(_):
         frame.assign(site=np.arange(len(frame)) % count).to_csv(table, index=False)
         with harness.simulated(paper_study(), table, "site") as (federation, client, _):
             clear, masked = (1e3 * round_seconds(client, idle(5, flag)) for flag in (False, True))
-            memory = peak_bytes(federation.pid("aggregator")) / 1e6
+            memory = peak_bytes(federation._hosts["aggregator"].pid) / 1e6
         detail = (
             f"{clear / count:.2g} ms a site; masked {masked:.0f} ms; aggregator {memory:.0f} MB"
         )

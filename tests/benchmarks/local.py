@@ -25,6 +25,7 @@ from tests.benchmarks import harness
 from tests.benchmarks.federation import peak_bytes
 from tests.benchmarks.harness import median_seconds, ratio, report
 from tests.support import cohorts
+from tests.support.exports import save_model
 from tests.support.processes import Fleet
 from tests.support.waiting import free_port, until
 
@@ -167,7 +168,7 @@ def predict(_):
     import onnxruntime
 
     study = cohorts.quick({"hidden": [64, 64]})
-    federate(study, cohorts.cohorts())[1].save(harness.scratch() / "model")
+    save_model(federate(study, cohorts.cohorts())[1], harness.scratch() / "model")
     model, rows = load_model(harness.scratch()), cohorts.frame(200_000)
     session = onnxruntime.InferenceSession(model.to_onnx())
     feed = {name: rows[[name]].to_numpy(np.float32) for name in ("age", "chol", "smoker")}

@@ -16,7 +16,7 @@ def names(lines):
     }
 
 
-def test_every_dependency_is_pinned_and_in_an_image_unless_only_the_paper_needs_it():
+def test_every_dependency_is_pinned_and_in_an_image():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = names(project["dependencies"])
     pinned = names((ROOT / "constraints.txt").read_text().splitlines())

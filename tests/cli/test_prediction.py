@@ -15,6 +15,7 @@ from rarefed import RiskModel, load_model
 from rarefed.simulation.in_process import federate
 from rarefed_shared.errors import InputError
 from tests.support import cohorts
+from tests.support.exports import save_model
 from tests.support.processes import rarefed
 
 PATIENT = {"age": 61, "chol": 240.5, "smoker": 1, "sex": "male"}
@@ -47,7 +48,7 @@ def test_onnx_torch_and_the_command_agree_with_predict(exported, tmp_path, site)
     import torch
 
     model, rows = exported
-    model.save(tmp_path / "model")
+    save_model(model, tmp_path / "model")
     loaded = load_model(tmp_path)
     expected = loaded.predict_proba(rows, site)
     assert np.flatnonzero(np.isnan(expected).any(axis=1)).tolist() == [1, 2, 4]
@@ -80,7 +81,7 @@ def test_onnx_torch_and_the_command_agree_with_predict(exported, tmp_path, site)
     ],
 )
 def test_a_damaged_model_is_refused(exported, tmp_path, name, change, message):
-    exported[0].save(tmp_path)
+    save_model(exported[0], tmp_path)
     (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
     with pytest.raises(InputError, match=message):
         load_model(tmp_path)
@@ -110,7 +111,7 @@ def test_python_takes_a_dict_a_list_of_them_or_a_frame(trained):
 
 
 def test_the_command_gives_a_line_for_each_row_and_keeps_columns(trained, tmp_path):
-    trained.save(tmp_path / "model")
+    save_model(trained, tmp_path / "model")
     (table := tmp_path / "rows.csv").write_text(
         "Ward 3\nmrn,age,chol,smoker,sex,note\n007,61,240.50,1,male,=cmd()\n,,,,,\n\n"
         '008,,,,,"a, ""b""\nc"\n009,61,240.5,1,male,\n'

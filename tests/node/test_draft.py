@@ -45,7 +45,7 @@ def test_none_is_a_class_and_a_dash_a_value(tmp_path, healthy, others):
         diabetes=np.resize(["yes", "no", "-"], 90),
     )
     study, found, _ = drafted(tmp_path, rows)
-    assert (set(study.classes) == {healthy, *others} and study.classes[-1] != healthy) or others[1:]
+    assert set(study.classes) == {healthy, *others} and (others[1:] or study.classes[-1] != healthy)
     assert (found.ok, found.rows, found.without_outcome) == (True, 90, 0)
     values = {name: set(one.values) for name, one in study.features.items()}
     assert values["receptor"] == {"+", "-"} and values["protein"] == {"-", "1+", "2+"}

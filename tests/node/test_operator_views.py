@@ -90,7 +90,7 @@ def test_each_choice_on_the_form_means_what_its_label_says(tmp_path):
     }
     site, model = SiteFile(source=tmp_path, columns=rules), models.model(run.id)
     age, smoker, sex = patient_form.of(model.card, site).fields
-    assert (age.name, age.hint) == ("Months", "in the unit of our own records, 216 to 1320")
+    assert (age.name, age.hint) == ("Months", "in the unit of our own records, 216 to 1,320")
     assert {one.label for one in smoker.choices} == {"no", "yes", "Not known"}
     meant = {"no": 0, "yes": 1, "female": 0, "male": 1, "Not known": np.nan}
     for one in smoker.choices:
@@ -105,3 +105,12 @@ def test_each_choice_on_the_form_means_what_its_label_says(tmp_path):
             }
             columns = {name: np.array([value], np.float32) for name, value in values.items()}
             assert got.risk == pytest.approx(model.predict(columns, "a")[0][1, 0], abs=1e-6)
+
+
+def test_a_wait_on_a_fault_is_in_the_ledger_once_however_often_it_is_tried(tmp_path):
+    world = World(tmp_path, SIZES).begin(cohorts.quick())
+    (tmp_path / "a/site.yaml").write_text("polcy: {}")
+    task, responder = world.machine.task("a"), world.responders["a"]
+    first = responder.respond(world.identities["a"], *task)
+    assert responder.respond(world.identities["a"], *task, first.frame.hold).is_told
+    assert len(LedgerReader(world.states["a"].store, world.run.id).newest(0, 9)) == 1

@@ -179,7 +179,7 @@ def test_a_restored_backup_and_restarts_get_the_same_answers_and_spend_nothing(t
     world._stored, world.arrays = backup
     for name in world.states:
         world.restart_node(name)
-        world.responders[name].keep_only(set())
+        world.responders[name].keep_only(set(), {})
     world.restart_aggregator()
     again = world.endure(0)
     assert (again.model_sha256, again.pooled) == (first.model_sha256, first.pooled) != (None, None)

@@ -20,7 +20,7 @@ def parse(text):
     return documents.parse(Study, text.encode(), "study.yaml")
 
 
-def test_the_whole_documented_study_parses():
+def test_a_study_with_many_keys_parses():
     study = parse(
         BASE
         + """  sex: {type: category, values: [female, male]}

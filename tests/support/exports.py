@@ -1,5 +1,7 @@
 """A hospital whose export and studies change between runs."""
 
+import io
+import zipfile
 from collections import Counter
 from itertools import combinations
 
@@ -97,3 +99,7 @@ def check_planted(folder, seed):
         assert not all(counts) or not any(
             0 < abs(counts[0][k] - counts[1][k]) < 5 for k in counts[0]
         )
+
+
+def save_model(model, folder):
+    zipfile.ZipFile(io.BytesIO(model.archive())).extractall(folder)

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback, which can be an HTTP CONNECT proxy be slow, and go silent."""
+"""A TCP relay on loopback, which can be an HTTP CONNECT proxy, be slow, and go silent."""
 
 import contextlib
 import math

@@ -10,7 +10,7 @@ from rarefed import Client, NodeClient
 from rarefed_aggregator import service as aggregator
 from rarefed_node import service as node
 from rarefed_node.training.trainer import Trainer
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions
 from tests.support import cohorts
 from tests.support.waiting import free_port, until
 

@@ -59,7 +59,7 @@ class World:
         roster = {name: self.keys[name] for name in sites or self.states}
         run_id = f"{next(self._ids):012x}"
         for responder in self.responders.values():
-            responder.keep_only(set())
+            responder.keep_only(set(), {})
         self.commit(commands.start(run_id, study, roster, datetime.now(UTC), "test", earlier))
         self.restart_aggregator()
         return self

@@ -10,7 +10,7 @@ import pytest
 
 from rarefed import Client
 from rarefed_shared import documents
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions
 from tests.support import cohorts, processes, programs
 from tests.support.relay import Relay
 from tests.support.reverse_proxy import nginx
@@ -93,6 +93,7 @@ def test_a_standby_is_ready_and_passes_everything_on_until_it_leads(fleet, postg
     until(lambda: httpx.get(f"{standby.url}/readyz").is_success)
     fleet.nodes(standby, cohorts.frames())
     assert "site connected" in fleet.log("leader") and "ready" not in fleet.log("standby")
+    assert httpx.get(f"{standby.url}/metrics", headers={"Authorization": "Bearer x"}).text == ""
     heard = []
     assert standby.wait(standby.start(cohorts.quick()).id, heard.append).state == "finished"
     assert sum(one.type == "round" for one in heard) == 3

@@ -1,9 +1,12 @@
 """The aggregator's HTTP application."""
 
+import asyncio
+
 from fastapi import FastAPI, Response
+from prometheus_client import CollectorRegistry
 
 from rarefed_aggregator.api import downloads, members, runs, studies
-from rarefed_aggregator.api.context import Parts, Service, Viewer
+from rarefed_aggregator.api.context import Service, leading
 from rarefed_shared import documents
 from rarefed_shared.service import http
 from rarefed_shared.service.pages import add_pages
@@ -28,11 +31,15 @@ def create_app(service: Service) -> FastAPI:
     add_pages(app, "rarefed_aggregator.pages")
 
     @app.get("/metrics", tags=["probes"], response_class=Response, responses=http.PROBLEMS)
-    def metrics(parts: Parts, _: Viewer) -> Response:
-        """Prometheus metrics."""
+    async def metrics(token: http.BearerToken) -> Response:
+        """Prometheus metrics. A standby has none."""
+        if service.standby.is_ready:
+            return http.metrics_response(CollectorRegistry())
+        parts = await leading(service)
+        await asyncio.to_thread(parts.tokens.authorize, token, "viewer")
         expiry = service.monitoring.certificate_expiry
         expiry.clear()
-        for row in parts.sites.rows():
+        for row in await asyncio.to_thread(parts.sites.rows):
             if row.status == "enrolled":
                 expiry.labels(row.name).set(row.expires_at.timestamp())
         return http.metrics_response(service.monitoring.registry)

@@ -55,13 +55,13 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def _leading(service: TheService) -> Leading:
+async def leading(service: TheService) -> Leading:
     if service.leading is None:
         raise UnavailableError(service.why_not)
     return service.leading
 
 
-Parts = Annotated[Leading, Depends(_leading)]
+Parts = Annotated[Leading, Depends(leading)]
 
 
 def _holder_of(role: views.Role) -> Callable[[str, Leading], Awaitable[views.Token]]:

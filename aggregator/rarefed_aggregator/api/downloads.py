@@ -11,7 +11,7 @@ from rarefed_aggregator.pages import report
 from rarefed_aggregator.run import comparison, results
 from rarefed_aggregator.run.state import RunRecord
 from rarefed_shared import views
-from rarefed_shared.errors import ConflictError, InputError, NotFoundError
+from rarefed_shared.errors import ConflictError, InputError
 from rarefed_shared.model.file import Model
 from rarefed_shared.service import http
 
@@ -89,8 +89,6 @@ def get_curves(run: TheRun, parts: Parts) -> str:
 def _compared(run: RunRecord, other: str, parts: Leading) -> views.RunComparison:
     """The latest version of each."""
     store, finished = parts.coordinator.store, []
-    if not other.isalnum():
-        raise NotFoundError("There is no such run. `rarefed runs list` shows them.")
     for one in (run, store.get(other)):
         if not one.versions:
             raise ConflictError(f"Run {one.id} has not finished, so it cannot be compared.")

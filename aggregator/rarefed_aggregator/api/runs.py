@@ -9,13 +9,12 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from rarefed_aggregator.api.context import Admin, Operator, Parts, TheService, Viewer
-from rarefed_aggregator.driver import Command
+from rarefed_aggregator.driver import Command, Driver
 from rarefed_aggregator.run import commands, results, standing
 from rarefed_aggregator.run.state import RunRecord
 from rarefed_aggregator.store.runs import AuditedAction
 from rarefed_shared import documents, views
-from rarefed_shared.errors import NotFoundError, UnavailableError
-from rarefed_shared.notices import Hold
+from rarefed_shared.errors import UnavailableError
 from rarefed_shared.service import http
 from rarefed_shared.service.paging import Page
 from rarefed_shared.study import Study
@@ -24,8 +23,6 @@ router = APIRouter(prefix="/runs", tags=["runs"])
 
 
 async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer) -> RunRecord:
-    if not run_id.isalnum():
-        raise NotFoundError("There is no such run. `rarefed runs list` shows them.")
     return await parts.coordinator.get(run_id)
 
 
@@ -154,7 +151,7 @@ async def follow_run(
     last_event_id: Annotated[int, Header(ge=0, lt=2**31, description="Resume after this.")] = 0,
 ) -> AsyncIterator[ServerSentEvent]:
     """The run's events so far, then live ones until it stops. Each `data` is an Event."""
-    coordinator, sent, waiting = parts.coordinator, last_event_id, dict[str, Hold]()
+    coordinator, sent, waiting = parts.coordinator, last_event_id, ""
     driver = coordinator.drivers.get(run.id)
     while service.leading is parts:
         news, active = (driver.changed, bool(driver.machine)) if driver else (None, False)
@@ -164,8 +161,10 @@ async def follow_run(
                 events = await asyncio.to_thread(coordinator.store.events, run.id, sent)
             except UnavailableError:
                 return  # the client comes back with its last event's id
-        if driver and waiting != (waiting := driver.waiting()):
-            events.append(_waiting_event(driver.run, waiting))
+        if driver and waiting != (waiting := _awaited(driver)):
+            message = f"waiting for {waiting}" if waiting else "no longer waiting"
+            rounds = {"round": driver.run.round, "rounds": driver.run.rounds}
+            events.append(views.Event(type="waiting", message=message, **rounds))
         for event in events:
             sent = event.id or sent
             yield ServerSentEvent(
@@ -176,7 +175,7 @@ async def follow_run(
         await news.wait()
 
 
-def _waiting_event(run: RunRecord, waiting: dict[str, Hold]) -> views.Event:
-    whom = ", ".join(f"{site} ({hold.message})" for site, hold in waiting.items())
-    message = f"waiting for {whom}" if whom else "no longer waiting"
-    return views.Event(type="waiting", message=message, round=run.round, rounds=run.rounds)
+def _awaited(driver: Driver) -> str:
+    if driver.trouble:
+        return f"the aggregator ({driver.trouble})"
+    return ", ".join(f"{site} ({hold.message})" for site, hold in driver.waiting().items())

@@ -24,7 +24,7 @@ def _figure(metrics: Assessment, name: str) -> str:
         ".0%"
         if name in _PERCENT
         else ".3f"
-        if name in ("brier", "loss", "auroc", "concordance")
+        if name in ("brier", "auroc", "concordance")
         else "z.2f"
     )
     bounds = metrics.intervals.get(name)

@@ -94,10 +94,7 @@ def status_after(run: RunRecord, command: transitions.Command) -> Status:
         standing = "unsigned"
     status = transitions.COMMANDS[command].get(standing)
     if (standing, command) == ("unsigned", "score"):
-        raise ConflictError(
-            f"Run {run.id} finished before sites signed their models, so no node would score it. "
-            f"`rarefed runs resume {run.id}` repeats it on the same rows."
-        )
+        raise given.unsigned(run)
     if status is None:
         words = f"being scored at {run.scoring.roster[0]}" if run.scoring else run.status
         raise ConflictError(f"Run {run.id} is {words}; {_ONLY[command]}.")

@@ -23,13 +23,17 @@ class Earlier(NamedTuple):
     weights: Floats
 
 
+def unsigned(run: RunRecord) -> ConflictError:
+    return ConflictError(
+        f"Run {run.id} finished before sites signed their models, so no node would score it. "
+        f"`rarefed runs resume {run.id}` repeats it on the same rows."
+    )
+
+
 def of_run(run: RunRecord, model: Model) -> Earlier:
     """`run` is as it was when it finished with that model."""
     if not run.card_signatures:
-        raise ConflictError(
-            f"Run {run.id} finished before sites signed their models, so no node would score it. "
-            f"`rarefed runs resume {run.id}` repeats it on the same rows."
-        )
+        raise unsigned(run)
     fit = model.card.federation
     if not (fit.scaling and fit.calibration):
         raise InputError(

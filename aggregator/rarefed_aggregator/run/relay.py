@@ -19,7 +19,7 @@ Replies = Mapping[str, pb.MaskingReply]
 
 @dataclass(frozen=True)
 class Keys:
-    """Public keys and ciphertexts. They are kept in memory only; sites send them again."""
+    """Public keys and ciphertexts. Until a sum is sealed, they are kept in memory only."""
 
     channels: Mapping[str, pb.Channel] = field(default_factory=dict)
     key_id: bytes = b""

@@ -96,7 +96,7 @@ def _privacy(run: RunRecord) -> views.PrivacySpent | None:
 
 
 def outline(run: RunRecord, waiting: Mapping[str, Hold]) -> views.RunOutline:
-    """`waiting` names the sites without which the run cannot go on, and why."""
+    """`waiting` names the sites that the run waits for, and why."""
     step = run.plan.step
     return views.RunOutline(
         id=run.id,

@@ -66,7 +66,8 @@ def _advice(run: RunRecord, waiting: Mapping[str, Hold]) -> Iterator[str]:
 
 
 def of(run: RunRecord, waiting: Mapping[str, Hold]) -> views.Standing:
-    stuck, advice = run.refused_by or tuple(waiting), list(_advice(run, waiting))
+    stuck = run.refused_by or [site for site, hold in waiting.items() if hold.code != "slow"]
+    advice = list(_advice(run, waiting))
     if obstacle := stuck and _against_going_without(run, stuck):
         advice.append(f"It cannot go on without {'them' if stuck[1:] else stuck[0]}: {obstacle}.")
     offered = {

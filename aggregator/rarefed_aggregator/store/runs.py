@@ -113,6 +113,8 @@ class RunStore:
                 record(connection, audited.actor, audited.action, run.id)
 
     def get(self, run_id: str) -> RunRecord:
+        if not run_id.isalnum():  # a database may not take the text
+            raise NotFoundError("There is no such run. `rarefed runs list` shows them.")
         with self._database.reading() as connection:
             state = connection.scalar(sa.select(_RUNS.c.state).where(_RUNS.c.id == run_id))
         if state is None:

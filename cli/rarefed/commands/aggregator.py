@@ -75,8 +75,8 @@ def serve(
     """
     from rarefed_aggregator import service
     from rarefed_shared.service import logs
-    from rarefed_shared.service.http import HttpOptions
     from rarefed_shared.service.lifetime import run_until_signal
+    from rarefed_shared.service.serving import HttpOptions
 
     logs.configure()
     _pass_on_database_password()

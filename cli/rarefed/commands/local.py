@@ -121,13 +121,15 @@ def generate(
 ) -> None:
     """Write synthetic cohorts with known true risks, and a study for them."""
     import shlex
+    import subprocess
 
     from rarefed.simulation import synthetic
 
     synthetic.generate(out, sites, rows, features, prevalence, seed)
     pairs = [f"--site=site-{n}={out / f'site-{n}.csv'}" for n in range(1, min(sites, 8) + 1)]
     command = ["rarefed", "simulate", str(out / "study.yaml"), *pairs, f"--out={out / 'result'}"]
-    output.say(f"Wrote {sites} sites and study.yaml to {out}. Try:\n{shlex.join(command)}")
+    line = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
+    output.say(f"Wrote {sites} sites and study.yaml to {out}. Try:\n{line}")
 
 
 def draft(

@@ -75,8 +75,8 @@ def serve(
     """Serve a site. The first start joins, and writes node.token in --state for the node's API."""
     from rarefed_node import service
     from rarefed_shared.service import logs
-    from rarefed_shared.service.http import HttpOptions
     from rarefed_shared.service.lifetime import run_until_signal
+    from rarefed_shared.service.serving import HttpOptions
 
     logs.configure()
     if join_file and join_file.is_file():

@@ -42,6 +42,7 @@ class LocalFederation:
                 stderr=log,
                 text=True,
                 start_new_session=True,  # Ctrl-C reaches the parent alone, which stops the rest
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
     def _order(self, role: str, orders: object) -> None:
@@ -49,7 +50,7 @@ class LocalFederation:
         assert pipe
         try:
             print(json.dumps(orders), file=pipe, flush=True)
-        except BrokenPipeError:
+        except OSError:
             raise self._failure(role) from None
 
     def _failure(self, role: str) -> RarefedError:
@@ -59,9 +60,6 @@ class LocalFederation:
                 if (entry := json.loads(line))["code"] == FATAL:
                     return RarefedError(entry["cause"])
         return RarefedError(f"The simulation's {role} stopped. {' '.join(lines[-1:])}")
-
-    def pid(self, role: str) -> int:
-        return self._hosts[role].pid
 
     def check(self) -> None:
         for role, host in self._hosts.items():

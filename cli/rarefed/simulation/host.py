@@ -22,8 +22,8 @@ from rarefed.simulation import FATAL
 from rarefed.startup import configure_libraries
 from rarefed_shared.errors import RarefedError
 from rarefed_shared.service import logs
-from rarefed_shared.service.http import HttpOptions
 from rarefed_shared.service.lifetime import run_until_signal
+from rarefed_shared.service.serving import HttpOptions
 
 
 def _stop_after(wait: Callable[[], object]) -> None:

@@ -47,6 +47,8 @@ def run_study(
                 on_event(event)
                 if event.type == "waiting":
                     run = client.run(run_id)
+                    if run.state == "waiting" and set(run.waiting_codes.values()) <= {"slow"}:
+                        raise RarefedError(f"The run is {run.activity}")
                     for name, code in run.waiting_codes.items():
                         if code not in _PASSING:
                             federation.check()

@@ -28,6 +28,7 @@ _ENDINGS = {
     "failed": "It failed, though this site refused nothing. The coordinator can see why.",
     "cancelled": "The coordinator cancelled it.",
     "left-out": "It went on without this site.",
+    "unscored": "The coordinator no longer asks this site to score it.",
     "other": "It has stopped, and this node was not told how.",
 }
 
@@ -39,9 +40,12 @@ def told(row: sqlite3.Row) -> views.StudyRun:
         asking = "ask the coordinator to resume the run. It does not go on by itself"
         if ending in ("left-out", "finished"):
             words, asking = f"{words} {_ENDINGS['left-out']}", "ask the coordinator for a new run"
+        elif ending == "unscored":
+            asking = "ask the coordinator to have the model scored here again"
         to_do = to_do and to_do.format(asking)
     elif ending:
-        state, words, cause = "ended" if ending == "other" else ending, _ENDINGS[ending], ""
+        state = {"other": "ended", "unscored": "cancelled"}.get(ending, ending)
+        words, cause = _ENDINGS[ending], ""
     elif state == "waiting":
         words, to_do = _WAITS.get(row["code"], _ANY_WAIT)
     else:

@@ -17,7 +17,7 @@ from rarefed_node.control import history
 from rarefed_node.control.history import Subject
 from rarefed_node.control.sketch import Cells, Sketch
 from rarefed_node.data import eligibility
-from rarefed_node.data.cohort import Cohort, Hashes, mix, tell_apart
+from rarefed_node.data.cohort import Cohort, Hashes, mix
 from rarefed_node.site_file import SiteFile
 from rarefed_shared.arrays import Indices, Mask
 from rarefed_shared.columns import Feature
@@ -47,7 +47,7 @@ class _Draw(NamedTuple):
 
     @classmethod
     def of(cls, cohort: Cohort, cells: Cells) -> _Draw:
-        who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
+        who = cohort.owners
         return cls(mix(who ^ np.uint64(cells.hashes.sum())))
 
     def patients(self, among: Mask, count: int) -> Mask:

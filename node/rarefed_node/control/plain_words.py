@@ -135,8 +135,6 @@ def _what_leaves(asked: AskedStudy) -> Iterator[str]:
             yield f"NOT masked: it can also read, of this site alone:{summed}"
         else:
             yield f"Masked: it sees only sums over {fewest} sites or more of:{summed}"
-        if asked.masked and fewest == 2:
-            yield "In a sum over two sites, the other can work out this site's part."
     if summed and asked.study.goal == "train":
         yield (
             "The model is learnt from your patients, and the coordinator keeps it. Someone who has "

@@ -37,9 +37,10 @@ def note(db: sqlite3.Connection, run_id: str, request: str | None, standing: Sta
 
 
 def end(db: sqlite3.Connection, active: Collection[str], endings: Mapping[str, Ending]) -> None:
-    """Of every run but the active ones."""
+    """Of every run but the active ones. One that had stopped may yet go on without this site."""
     runs = db.execute("SELECT run_id FROM standings WHERE ending IS NULL").fetchall()
     ended = [(endings.get(run_id, "other"), run_id) for (run_id,) in runs if run_id not in active]
+    ended += [(one, run_id) for run_id, one in endings.items() if one == "left-out"]
     db.executemany("UPDATE standings SET ending = ? WHERE run_id = ?", ended)
 
 

@@ -229,6 +229,11 @@ class Cohort:
         """A hash of each row's predictors and outcome."""
         return mix(_chained([self.outcomes.astype(np.float64)], self._of_predictors))
 
+    @property
+    def owners(self) -> Hashes:
+        """Each row's patient. With no identifier, every row is one, also if two are alike."""
+        return tell_apart(self.contents) if self.patients is None else self.patients
+
     def count_patients(self, rows: Indices | slice = slice(None)) -> int:
         return len(self.outcomes[rows] if self.patients is None else np.unique(self.patients[rows]))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefed_node.data.cohort import Cohort, mix, tell_apart
+from rarefed_node.data.cohort import Cohort, mix
 from rarefed_shared.arrays import Indices
 from rarefed_shared.recipes import TRAINING_FOLDS
 from rarefed_shared.study import Study
@@ -35,7 +35,7 @@ def split(cohort: Cohort, study: Study) -> Split:
         rows = np.arange(len(cohort.outcomes))
         return Split(rows, rows[:0], np.zeros_like(rows))
     by_row, seed = cohort.outcomes, study.seed
-    who = tell_apart(cohort.contents) if cohort.patients is None else cohort.patients
+    who = cohort.owners
     ranks = mix(who ^ mix(np.array([seed + 1], np.uint64)))
     order = np.argsort(ranks) if cohort.patients is None else np.lexsort((cohort.contents, ranks))
     first = np.append(True, ranks[order][1:] != ranks[order][:-1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefed_node.data import outliers
-from rarefed_node.data.cohort import mix, tell_apart
+from rarefed_node.data.cohort import mix
 from rarefed_node.data.complaints import span
 from rarefed_node.gate import disclosure
 from rarefed_node.side_by_side import each
@@ -49,7 +49,7 @@ def _without(site: SiteData, values: Values, rows: Indices, few: Indices, min_ce
     """Which of the rows stay when the `few` are left out, with more by a secret draw. Otherwise
     the mean, less that of the formula's own columns, would be theirs."""
     cohort, stays = site.cohort, ~np.isin(rows, few)
-    who = (tell_apart(cohort.contents) if cohort.patients is None else cohort.patients)[rows]
+    who = cohort.owners[rows]
     ranks = mix(who ^ np.uint64(seed_of(site.salt, int(who[~stays].sum())) % 2**64))
     return stays & ~np.isin(ranks, np.unique(ranks[stays & ~np.isnan(values)])[:min_cell])
 

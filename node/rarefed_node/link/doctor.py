@@ -41,8 +41,12 @@ def examine(credential: Invitation, address: str, proxy: str | None) -> Iterator
 
 
 def _steps(credential: Invitation, address: str, stated_proxy: str | None) -> Iterator[Finding]:
-    target = urlsplit("//" + address)
-    host, port = target.hostname or "", target.port or 443
+    try:
+        target = urlsplit("//" + address)
+        host, port = target.hostname or "", target.port or 443
+    except ValueError:
+        yield Finding("address", False, "give it as HOST:PORT.")
+        return
     try:
         proxy = proxies.for_address(address, stated_proxy)
     except InputError as error:

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from rarefed_shared.errors import InputError
-from rarefed_shared.wire.link import Options
+from rarefed_shared.wire import link
 
 _PROXIES = ("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy")
 _EXCEPTIONS = ("no_proxy", "NO_PROXY")
@@ -22,7 +22,7 @@ class Proxy(NamedTuple):
     headers: dict[str, str]
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return link.address(self.host, self.port)
 
 
 def _first_set(names: tuple[str, ...]) -> tuple[str, str]:
@@ -67,7 +67,7 @@ def for_address(address: str, stated: str | None) -> Proxy | None:
     return _parsed(name, text) if text and not _is_exempt(address) else None
 
 
-def channel_options(proxy: Proxy | None) -> Options:
+def channel_options(proxy: Proxy | None) -> link.Options:
     if not proxy:
         return [("grpc.enable_http_proxy", 0)]
     os.environ["no_grpc_proxy"] = "invalid"  # noqa: SIM112  # no host, and it hides no_proxy

@@ -17,8 +17,8 @@ function contents({ readable, summed }) {
 }
 
 function summary(query) {
-  const { data } = watch(`ledger/summary?${query}`, { seconds: 15 });
-  if (!data) return note("Adding up…");
+  const { data, error } = watch(`ledger/summary?${query}`, { seconds: 15 });
+  if (!data) return note(error?.message ?? "Adding up…");
   const line = (one) => [`${one.words} ${one.masked}`, [one.words, one.masked && " (sums masked)"], count(one.entries), one.bytes ? size(one.bytes) : "nothing"];
   return [
     h("p", null, `${plural(data.messages, "message")} left this site, with ${size(data.bytes)} in all.`),

@@ -65,7 +65,7 @@ function figures(performance) {
 
 function results(run) {
   const { data, error } = watch(`models/${run}/results`, { seconds: 5 });
-  if (!data) return note(error?.status === 404 ? "The node has no figures for this model." : "Loading…");
+  if (!data) return note(error?.status === 404 ? "The node has no figures for this model." : (error?.message ?? "Loading…"));
   const [latest, ...earlier] = data;
   return [
     sentences(latest.performance),

@@ -1,4 +1,4 @@
-"""How a model is fitted. Only this family knows what kind of model a run has."""
+"""How a model is fitted."""
 
 from typing import Protocol, assert_never
 

@@ -11,7 +11,7 @@ import numpy as np
 from rarefed_shared.arrays import Doubles, Tensors
 from rarefed_shared.learners import terms
 from rarefed_shared.model.network import Network
-from rarefed_shared.notices import Notice
+from rarefed_shared.notices import Notice, named
 from rarefed_shared.plan.refitting import Refitting
 from rarefed_shared.plan.stage import Figures, Move, PlanError, Sizes, Stage
 from rarefed_shared.results import Regression
@@ -22,6 +22,7 @@ from rarefed_shared.steps.regression import (
     Derive,
     Vet,
     fitting_sites,
+    has_firth,
     has_intercept,
 )
 from rarefed_shared.steps.step import Step
@@ -64,13 +65,13 @@ def _refuse(causes: list[str], remedy: str) -> None:
         )
 
 
-def _first_step(context: Context, folds: int, findings: dict[str, object]) -> Move:
+def _first_step(context: Context, folds: int) -> Move:
     """Not from 0, where two runs' Hessians would differ by exactly the rows that they do."""
     step = Derive(folds=folds)
     models, *shape = step.shape(context)
     random = np.random.default_rng(seed_of(context.study.seed, context.roster))
     point = random.uniform(-0.3, 0.3, shape) / terms.units(context) / np.sqrt(shape[1])
-    return Move(step, findings, {POINTS: np.tile(point, (models, 1, 1))})
+    return Move(step, tensors={POINTS: np.tile(point, (models, 1, 1))})
 
 
 class _Solving:
@@ -83,7 +84,7 @@ class _Solving:
     def start(self, context: Context, tensors: Tensors) -> Move:
         scaling = terms.scaling(context)
         if context.mode == "alone":
-            return _first_step(context, context.study.folds, {})
+            return _first_step(context, context.study.folds)
         cell = context.findings.census.min_cell if context.findings.census else 1
         limits = (max(cell, len(scaling)), cell * context.study.folds)
         return Move(Vet(for_classes=limits), {"scaling": scaling})
@@ -106,7 +107,7 @@ class _Solving:
             remedy += " Sites with few events stayed out. `site_intercepts: true` takes them in."
         _refuse(causes, remedy)
         _refuse(list(terms.rare(context, total.counts("counts"))), "Merge or drop such terms.")
-        return _first_step(context, context.study.folds * all(to_test), {})
+        return _first_step(context, context.study.folds * all(to_test))
 
 
 def _stepped(context: Context, step: Derive, tensors: Tensors, total: Total) -> Move:
@@ -127,7 +128,7 @@ def _stepped(context: Context, step: Derive, tensors: Tensors, total: Total) -> 
         _refuse(
             list(terms.collinear(context, curvature, int(rows[0]))), "Drop one of each such set."
         )
-    corrects = context.study.training.firth and not is_alone
+    corrects = has_firth(context)
     more = step.model_copy(update={"iteration": step.iteration + 1, "sites": total.sites})
     gain = step.loss - loss if step.loss is not None and step.sites == total.sites else np.inf
     covariance = np.linalg.inv(curvature + 1e-10 * np.eye(len(curvature))).astype(float)
@@ -149,7 +150,7 @@ def _stepped(context: Context, step: Derive, tensors: Tensors, total: Total) -> 
         endless = [name for name in endless if name != "intercept"]
         raise PlanError(
             "separation",
-            f"The outcome is separated by {terms.listed(endless)}, so "
+            f"The outcome is separated by {named(endless)}, so "
             "some estimates are infinite. Firth's correction gives finite ones: add "
             "`training: {firth: true}`. Or merge or drop those terms.",
         )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Mask
+from rarefed_shared.arrays import Doubles
 from rarefed_shared.results import Trial
 from rarefed_shared.steps.context import Standing
 from rarefed_shared.training import Settings
@@ -22,14 +22,6 @@ _HOPE = 4
 # A model that scores its own patients higher shows who they were. Beyond this many standard
 # deviations, each further one is charged as this much loss.
 _HARMLESS_MEMORY, _MEMORY_CHARGE = 0.45, 0.3
-
-
-def remembered(unseen: Doubles, seen: Doubles, is_rare: Mask, rarest: int) -> float:
-    """How much higher the rows of the rarest stratum score for having been trained on, summed, in
-    standard deviations of all rows' scores. Both are raw outputs for the same rows."""
-    without, with_them = (one[rarest] - one.mean(axis=0) for one in (unseen, seen))
-    gains, spread = with_them - without, float(without.std())
-    return float((gains - gains.mean())[is_rare].sum()) / spread if spread > 1e-3 else 0.0
 
 
 def trial(

@@ -9,17 +9,13 @@ import numpy as np
 from rarefed_shared.arrays import Doubles, Fixed
 from rarefed_shared.formulas import checks
 from rarefed_shared.model.inputs import Scaling
+from rarefed_shared.notices import named
 from rarefed_shared.results import Coefficient
 from rarefed_shared.stats.metrics import Z
 from rarefed_shared.steps.context import Context
 from rarefed_shared.steps.regression import Level, has_intercept, levels, watches
 
 _DEPENDENT = 1e-7  # the share of a term's variance that the earlier ones leave
-_NAMED = 8
-
-
-def listed(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
 
 
 def scaling(context: Context) -> Scaling:
@@ -56,15 +52,15 @@ def rare(context: Context, signs: Fixed) -> Iterator[str]:
         return f"{level.feature}={features[level.feature].levels[level.code]}"
 
     if absent := [name(one) for one, some in zip(each, is_any, strict=False) if not some]:
-        yield f"no patient has {listed(absent)}"
+        yield f"no patient has {named(absent)}"
     if seldom := [name(one) for one in each if next(is_few)]:
-        yield f"{few} have {listed(seldom)}"
+        yield f"{few} have {named(seldom)}"
     near = [f"{name(a)} and {name(b)}" for a, b in combinations(each, 2) if next(is_few)]
     if near and not (absent or seldom):
-        yield f"{few} tell apart {listed(near)}"
+        yield f"{few} tell apart {named(near)}"
     sizes = {n: checks.size(one, context.outcome.outputs) for n, one in watches(context).items()}
     if odd := [n for n, size in sizes.items() if sum(next(is_few) for _ in range(size))]:
-        yield f"{few} stand out in {listed(odd)}"
+        yield f"{few} stand out in {named(odd)}"
 
 
 def collinear(context: Context, curvature: Doubles, rows: int) -> Iterator[str]:
@@ -81,7 +77,7 @@ def collinear(context: Context, curvature: Doubles, rows: int) -> Iterator[str]:
             yield f"{called[term]} does not vary" + " within a site" * (not has_intercept(context))
         elif system[place, place] < _DEPENDENT * before[place]:
             others = [called[order[k]] for k in kept if abs(system[k, place]) > 1e-3]
-            yield f"{called[term]} follows from {listed(others)}"
+            yield f"{called[term]} follows from {named(others)}"
         else:
             row = system[place] / system[place, place]
             system -= np.multiply.outer(system[:, place], row)

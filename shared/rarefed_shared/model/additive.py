@@ -1,7 +1,7 @@
 """A sum of one broken line for each input, and its average with a network."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -68,7 +68,6 @@ class Average:
     network: Network
     additive: Additive
     factors: tuple[float, float]  # of their raw outputs
-    kind: Literal["average"] = "average"
 
     @property
     def size(self) -> int:

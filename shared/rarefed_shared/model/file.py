@@ -26,7 +26,6 @@ from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.outcomes import Classes, Outcome
-from rarefed_shared.service.files import write_private
 
 FORMAT = 2
 _CARD, _WEIGHTS = "model.json", "weights.safetensors"
@@ -133,10 +132,6 @@ class Model:
             _WEIGHTS: safetensors.numpy.save({"weights": self.weights}),
             _CARD: self.card.model_dump_json(indent=1).encode(),
         }
-
-    def save(self, folder: Path) -> None:
-        for name, content in self._files().items():
-            write_private(folder / name, content)
 
     def archive(self) -> bytes:
         """The model's folder as a zip file."""

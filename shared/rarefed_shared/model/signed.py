@@ -31,7 +31,7 @@ class SignedModel(Document):
         is_reordered = study.classes != card.classes and set(study.classes) == set(card.classes)
         if len(study.classes) != len(card.classes) or is_reordered:
             yield f"its classes are {', '.join(card.classes)}, in that order"
-        if card.horizon != (study.follow_up.horizon if study.follow_up else None):
+        if card.horizon != (study.horizon):
             yield (
                 f"it gives the risk by a horizon of {card.horizon:g}"
                 if card.horizon

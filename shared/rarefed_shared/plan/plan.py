@@ -206,7 +206,7 @@ class Plan(Context):
             features=self.study.features,
             columns=self.study.formulas.sheet.behind(list(self.study.features)),
             classes=self.outcome.strata_names,
-            horizon=self.study.follow_up.horizon if self.study.follow_up else None,
+            horizon=self.study.horizon,
             needs_every_feature=self.study.needs_every_feature,
             widths=self.predictor.widths,
             additive=self.findings.additive if factors else None,

@@ -43,7 +43,7 @@ def _of_formula(context: Context, run_id: str) -> Model:
         features=features,
         columns=Sheet(study.declared | features | {risk: formula}).behind([odds]),
         classes=study.classes,
-        horizon=study.follow_up.horizon if study.follow_up else None,
+        horizon=study.horizon,
         widths=_OF_FORMULA.widths,
         federation=Fit(
             scaling=(Input(feature=odds, spread=_SPREAD),),

@@ -102,11 +102,8 @@ class Profiling:
 
 def _flow(context: Context, total: Total) -> CohortFlow:
     excluded, (sites, squares) = total.counts("excluded").tolist(), total.counts("rounded").tolist()
-    remaining = screened = int(total.counts("included")[0]) + sum(excluded)
-    steps = [
-        FlowStep(requirement=words, excluded=rows, remaining=(remaining := remaining - rows))
-        for words, rows in zip(context.study.exclusions, excluded, strict=True)
-    ]
+    screened = int(total.counts("included")[0]) + sum(excluded)
+    steps = FlowStep.chain(screened, context.study.exclusions, excluded)
     error = math.sqrt(squares) / 2
     return CohortFlow(screened=screened, steps=steps, sites_rounded=sites, rounding_error=error)
 

@@ -74,7 +74,7 @@ class Ranking(NamedTuple):
         count = len(classes)
         return cls(float(area), influence, unseen / count, float(precision), variance / count)
 
-    def terms(self, concordance: tuple[float, float] = (0, 0)) -> Doubles:
+    def terms(self, concordance: tuple[float, float]) -> Doubles:
         """Weighted by rows, so that they add up over sites. Harrell's C comes with its variance."""
         rows, variance = len(self.influence), float(self.influence @ self.influence) + self.unseen
         figures = [1, self.auroc, rows * variance, self.precision, rows * self.precision_variance]

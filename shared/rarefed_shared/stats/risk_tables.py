@@ -60,7 +60,7 @@ class RiskTable(NamedTuple):
         """At each knot."""
         return self.table.added(0).denoised
 
-    def shift(self, slope: float = 1) -> float:
+    def shift(self, slope: float) -> float:
         """The intercept that, with this slope, expects the events that were seen."""
         points, patients = self.knots.points, self.patients
         expected = float(patients @ sigmoid(points))

@@ -37,7 +37,7 @@ def of(features: Mapping[str, Feature], class_counts: Mapping[str, int]) -> Samp
         return None
     rows, event = sum(class_counts.values()), min(class_counts, key=class_counts.__getitem__)
     share = class_counts[event] / rows
-    parameters = sum(max(len(one.values) - 1, 1) for one in features.values())
+    parameters = sum(one.terms for one in features.values())
     r_squared, most = _EXPLAINED * most_r_squared(share), 0
     for step in (1 << n for n in range(24, -1, -1)):
         most += step * (max(criteria(share, most + step, r_squared).values()) <= rows)

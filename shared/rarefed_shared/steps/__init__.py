@@ -1,1 +1,1 @@
-"""The steps of a run. Each module holds one kind whole: its work, and what leaves of it."""
+"""The steps of a run. A step's work, and what leaves of it, are in one module."""

@@ -5,49 +5,19 @@ from typing import Literal
 
 import numpy as np
 
-from rarefed_shared.arrays import Doubles, Indices, Outcomes, Tensors
+from rarefed_shared.arrays import Tensors
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.notices import Activity
-from rarefed_shared.steps import given, groups, members
+from rarefed_shared.steps import groups
 from rarefed_shared.steps import releases as leaves
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Exact, Shares
+from rarefed_shared.steps.outputs import FINAL_ROWS, calibration_rows, scorable
 from rarefed_shared.steps.progress import progress
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import Rows, SiteRows
 from rarefed_shared.steps.step import Cost, Masking, Step, Work, check_rows
-from rarefed_shared.study import VALIDATED
 from rarefed_shared.sums import Part, Term, Vector
-
-# Of a huge site, samples that stand for all of its rows.
-_FINAL_ROWS, _OTHER_ROWS = 1_000_000, 200_000
-
-
-def scorable(context: Context, site: SiteRows, which: Rows) -> Indices:
-    """A given model may have no risk for some rows."""
-    rows = site.rows(which)
-    return rows[given.has_risk(context, site, VALIDATED)[rows]] if context.study.model else rows
-
-
-def raw_outputs(
-    context: Context, site: SiteRows, tensors: Tensors, model: str, rows: Indices
-) -> Doubles:
-    """(outputs × rows). Those of a given model are the logarithms of its risks."""
-    if context.study.model:
-        return np.log(np.maximum(given.risks(context, site, tensors, VALIDATED)[:, rows], 1e-12))
-    return members.whole(context, tensors, model).raw(site.inputs(context.findings).matrix, rows)
-
-
-def calibration_rows(
-    context: Context, site: SiteRows, tensors: Tensors, model: str, which: Rows
-) -> tuple[Outcomes, Doubles]:
-    """The outcomes of these rows, and the model's raw outputs for them."""
-
-    def score() -> tuple[Outcomes, Doubles]:
-        rows = scorable(context, site, which)[: _OTHER_ROWS if which.folds else _FINAL_ROWS]
-        return site.y[rows], raw_outputs(context, site, tensors, model, rows)
-
-    return site.kept((context.mode, model, which), score)
 
 
 class Calibrate(Step):
@@ -80,7 +50,7 @@ class Calibrate(Step):
 
     def cost(self, context: Context, rows: int) -> Cost:
         sizes = [context.findings.models[model].predictor.size for model in self.calibrations]
-        return Cost(float(min(rows, _FINAL_ROWS)) * sum(sizes), max(sizes))
+        return Cost(float(min(rows, FINAL_ROWS)) * sum(sizes), max(sizes))
 
     def masking(self) -> Masking:
         return Masking((), None, "pooled")

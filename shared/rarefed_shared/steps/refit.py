@@ -8,9 +8,9 @@ from rarefed_shared.stats import lines
 from rarefed_shared.stats.lines import Point
 from rarefed_shared.steps import groups
 from rarefed_shared.steps import releases as leaves
-from rarefed_shared.steps.calibrate import calibration_rows
 from rarefed_shared.steps.context import Attempt, Context
 from rarefed_shared.steps.exact import Shares
+from rarefed_shared.steps.outputs import calibration_rows
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.site import Rows, SiteRows
 from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work

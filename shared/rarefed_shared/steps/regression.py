@@ -22,6 +22,10 @@ from rarefed_shared.sums import Part, Term
 POINTS, COVARIANCE = "regression points", "covariance"  # tensors
 
 
+def has_firth(context: Context) -> bool:
+    return context.study.training.firth and context.mode != "alone"
+
+
 def has_intercept(context: Context) -> bool:
     """Whether the sites share one. Its gradient gives their events, so the census rules."""
     return not context.study.fits_only_scores
@@ -147,8 +151,7 @@ class Derive(_RegressionStep):
         weights = np.ones((1 + self.folds, len(inputs)))
         for fold in range(self.folds):
             weights[1 + fold, site.rows(Rows("validation", (fold,)))] = 0
-        corrects = context.study.training.firth and context.mode != "alone"
-        covariance = tensors.get(COVARIANCE) if corrects else None
+        covariance = tensors.get(COVARIANCE) if has_firth(context) else None
         problem = Problem(
             design, weights[:, rows], tensors[POINTS], not has_intercept(context), True, covariance
         )

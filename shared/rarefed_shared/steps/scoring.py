@@ -8,9 +8,9 @@ import numpy as np
 from rarefed_shared.arrays import Doubles, Indices, Tensors
 from rarefed_shared.model.calibration import Calibration
 from rarefed_shared.steps import given, groups
-from rarefed_shared.steps.calibrate import calibration_rows, raw_outputs, scorable
 from rarefed_shared.steps.context import FINAL, Context, model_for_fold, model_without
 from rarefed_shared.steps.groups import GroupKey, ScoredRows
+from rarefed_shared.steps.outputs import calibration_rows, raw_outputs, scorable
 from rarefed_shared.steps.site import TEST, TRAINING, Rows, SiteRows
 from rarefed_shared.study import FOLDS, VALIDATED
 

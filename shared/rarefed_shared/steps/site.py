@@ -11,7 +11,7 @@ from rarefed_shared.steps.context import Context, Findings
 from rarefed_shared.training import Settings
 
 TRACE_LENGTH = 4096
-SAMPLE_ROWS = 20_000  # enough for figures that only guide: progress and warnings
+SAMPLE_ROWS = 20_000  # enough for progress, warnings, knots and importance
 
 
 class Rows(NamedTuple):

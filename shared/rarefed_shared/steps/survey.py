@@ -1,6 +1,5 @@
 """The steps before the last, which learn from the test rows what the pooled figures need."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -18,8 +17,8 @@ from rarefed_shared.steps.progress import progress
 from rarefed_shared.steps.releases import Release
 from rarefed_shared.steps.scoring import Scores, scores
 from rarefed_shared.steps.site import SiteRows
-from rarefed_shared.steps.step import Cost, Masking, Step, Work
-from rarefed_shared.sums import Part, Term, Vector, fine
+from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
+from rarefed_shared.sums import Part, Term, fine
 
 
 def line_parts(context: Context) -> dict[str, tuple[GroupKey, int]]:
@@ -48,7 +47,9 @@ def line_shares(context: Context, scored: Scores) -> Shares:
     return Shares(shares)
 
 
-class ScoringStep(Step):
+class ScoringStep(UncheckedStep):
+    """Test rows need not have been profiled, so there is nothing to hold its sum against."""
+
     def activity(self) -> tuple[Activity, str]:
         return "evaluating", "evaluating"
 
@@ -58,16 +59,6 @@ class ScoringStep(Step):
 
     def masking(self) -> Masking:
         return Masking((), None, "pooled")
-
-    def check(
-        self,
-        context: Context,
-        tensors: Tensors,
-        terms: Vector,
-        largest: Mapping[str, int],
-        rows: int,
-    ) -> None:
-        """Test rows need not have been profiled, so there is nothing to hold them against."""
 
 
 class Survey(ScoringStep):
@@ -94,7 +85,7 @@ class Survey(ScoringStep):
         return releases | ({"progress": leaves.PROGRESS} if self._follows_a_round(context) else {})
 
     def _follows_a_round(self, context: Context) -> bool:
-        return self.iteration == 1 and not context.settings.calibrate
+        return self.iteration == 1 and not context.settings.calibrate and context.findings.round > 0
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
         scored, tables = scores(context, site, tensors), groups.label_tables(context)

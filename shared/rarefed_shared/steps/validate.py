@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from rarefed_shared import recipes
-from rarefed_shared.arrays import Doubles, Tensors
+from rarefed_shared.arrays import Doubles, Mask, Tensors
 from rarefed_shared.documents import Document
-from rarefed_shared.learners.selection import SLOPES, remembered
+from rarefed_shared.learners.selection import SLOPES
 from rarefed_shared.notices import Activity
 from rarefed_shared.steps import groups, members
 from rarefed_shared.steps import releases as leaves
@@ -39,6 +39,14 @@ def _rarest(context: Context, site: SiteRows, panel: int) -> tuple[int, float]:
     rows = site.rows(Rows("training", (panel,) if context.study.folds else ()))
     strata, counts = np.unique(context.outcome.strata(site.y[rows]), return_counts=True)
     return (int(strata[counts.argmin()]), counts.min() / len(rows)) if len(rows) else (0, 1)
+
+
+def _remembered(unseen: Doubles, seen: Doubles, is_rare: Mask, rarest: int) -> float:
+    """How much higher the rows of the rarest stratum score for having been trained on, summed, in
+    standard deviations of all rows' scores. Both are raw outputs for the same rows."""
+    without, with_them = (one[rarest] - one.mean(axis=0) for one in (unseen, seen))
+    gains, spread = with_them - without, float(without.std())
+    return float((gains - gains.mean())[is_rare].sum()) / spread if spread > 1e-3 else 0.0
 
 
 class Contender(Document):
@@ -128,7 +136,7 @@ class Validate(Step):
                     seen = raw(one, panel, 1)
                     is_rare = context.outcome.strata(outcomes[panel]) == rarest
                     # Over the share, it is weighted by rows, and so shows no count of that stratum.
-                    memory[place, panel] = remembered(unseen, seen, is_rare, rarest) / share
+                    memory[place, panel] = _remembered(unseen, seen, is_rare, rarest) / share
         rows = np.array(list(map(len, outcomes)))
         terms = {"rows": Term(rows), "losses": Term(losses), "memory": Term(memory)}
         # At a slope near zero the loss is the entropy of the classes, which gives their counts.

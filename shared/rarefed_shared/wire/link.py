@@ -34,3 +34,7 @@ SERVER_OPTIONS: Options = [
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_SECONDS * 500),  # or it ejects clients
     ("grpc.so_reuseport", 0),  # or a second server would silently share a taken port
 ]
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

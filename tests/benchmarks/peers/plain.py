@@ -1,6 +1,6 @@
 """The paper's job as anyone would write it in torch. The peers' sites train with this too.
 
-RunRecord as a script, it is the plain single-process loop: `python plain.py FOLDER`.
+Run as a script, it is the plain single-process loop: `python plain.py FOLDER`.
 """
 
 import sys

@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from rarefed_shared import documents
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions
 from rarefed_shared.study import Study
 from tests.support import browser, cohorts, private
 from tests.support.browser import (
@@ -112,6 +112,10 @@ def test_every_wait_and_rejection_has_a_way_forward_that_works(stack):
         audit(page)
         press(page, "Go on without north")
         expect(heading(page)).to_have_text("three finished")
+        assert (
+            "went on without"
+            in next(one for one in node.studies() if one.id == asked[0].id).runs[0].words
+        )
         shows(page, "No ONNX. This model scales by each site's minimum and maximum")
         assert not page.get_by_role("button", name="ONNX").count()
 

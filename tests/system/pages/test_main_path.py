@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rarefed_shared.model.file import Model
-from rarefed_shared.service.http import HttpOptions
+from rarefed_shared.service.serving import HttpOptions
 from tests.support import browser, cohorts
 from tests.support.browser import MARKUP, PHONE, audit, follow, heading, press, shows, sign_in
 from tests.support.figures import DEFAULT_POLICY

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `Database.migrate` supplies the connection and its transaction."""
+"""Alembic's entry point. `Database.take_over` supplies the connection and its transaction."""
 
 from alembic import context
 

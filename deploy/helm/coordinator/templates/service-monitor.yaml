@@ -16,6 +16,4 @@ spec:
         credentials:
           name: {{ required "serviceMonitor.tokenSecret is needed" .Values.serviceMonitor.tokenSecret | quote }}
           key: token
-      relabelings:  # a standby has nothing to report
-        - {sourceLabels: [__meta_kubernetes_pod_ready], regex: "true", action: keep}
 {{- end }}

@@ -6,6 +6,7 @@ poolers such as PgBouncer refuse them.
 
 import math
 import os
+import re
 import sqlite3
 import time
 from pathlib import Path
@@ -133,7 +134,8 @@ class _SQLite(Dialect):
             # No writer has it open, or the index would be there.
             has_log = Path(f"{file}-wal").exists()
             options |= {"vfs": "unix-none"} if has_log else {"immutable": "1"}
-        return sa.URL.create("sqlite", database=file.as_uri(), query=options)
+        uri = re.sub("^file://(?!/)", "file:////", file.as_uri())  # SQLite takes no host
+        return sa.URL.create("sqlite", database=uri, query=options)
 
     def restrict(self, connection: sa.Connection, seconds: float) -> None:
         if connection.engine.url.query.get("vfs") == "unix-none":

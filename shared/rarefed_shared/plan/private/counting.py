@@ -49,11 +49,8 @@ class Counting:
 
 def _flow(context: Context, patients: Noisy) -> CohortFlow:
     counts, classes = np.maximum(patients.values.round(), 0).astype(int), context.outcome.outputs
-    remaining = screened = int(counts.sum())
-    steps = [
-        FlowStep(requirement=words, excluded=count, remaining=(remaining := remaining - count))
-        for words, count in zip(context.study.exclusions, counts[classes:].tolist(), strict=True)
-    ]
+    screened = int(counts.sum())
+    steps = FlowStep.chain(screened, context.study.exclusions, counts[classes:].tolist())
     margin = Z * patients.error
     return CohortFlow(
         screened=screened, steps=steps, sites_rounded=0, rounding_error=0, count_margin=margin

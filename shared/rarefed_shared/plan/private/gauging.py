@@ -55,7 +55,7 @@ class Gauging:
     steps: tuple[type[Step], ...] = (Gauge,)
 
     def usual_steps(self, context: Context) -> int:
-        return 1
+        return len(_portions(context))
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         is_given = bool(context.study.model)

@@ -24,7 +24,7 @@ class Tabulating:
     steps: tuple[type[Step], ...] = (Tabulate,)
 
     def usual_steps(self, context: Context) -> int:
-        return 4
+        return _ZOOMS + 1
 
     def start(self, context: Context, tensors: Tensors) -> Move:
         numbers = [name for name, one in context.study.features.items() if one.range]

@@ -43,10 +43,10 @@ export function lines(label, values, name, { hint, wide, rows, ...more }) {
 }
 
 // `options` are pairs of a value and its words. One that is no longer among them becomes the first.
-export function choice(label, values, name, options, { hint, ...more } = {}) {
+export function choice(label, values, name, options) {
   if (!options.some(([value]) => value === values[name])) values[name] = options[0][0];
   const listed = options.map(([value, words]) => h("option", { key: value, value }, words));
-  return labelled(label, h("select", { ...more, ...bound(values, name) }, listed), { hint });
+  return labelled(label, h("select", bound(values, name), listed));
 }
 
 export const checkbox = (values, name, more) => h("input", { type: "checkbox", ...more, ...bound(values, name, "checked") });

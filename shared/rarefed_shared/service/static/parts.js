@@ -44,15 +44,15 @@ export function table(titles, rows, empty = "Nothing yet.") {
 // The links from one page of a list, which is shown at `place/CURSOR`.
 export const pager = (place, cursor, next) => row(cursor !== "0" && link(place, "Newest"), next && link(`${place}/${next}`, "Older"));
 
-export function figure(metrics, name, digits = 3) {
+export function figure(metrics, name) {
   if (metrics?.[name] == null) {
     return h("span", { title: metrics?.reasons[name] }, metrics?.reason_codes[name] === "withheld" ? "withheld" : "–");
   }
   const interval = metrics.intervals[name]?.map((bound) => bound.toFixed(2)).join(" to ");
-  return [metrics[name].toFixed(digits), interval && h("small", null, interval)];
+  return [metrics[name].toFixed(3), interval && h("small", null, interval)];
 }
 
-export const signed = (x) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(3);
+const signed = (x) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(3);
 export const difference = ({ value, interval }) => signed(value) + (interval ? ` (95% interval ${interval.map(signed).join(" to ")})` : "");
 
 // A browser offers its clipboard only over HTTPS or on the same machine.

@@ -26,7 +26,7 @@ export async function request(route, { method = "GET", body, headers, token, pat
   } catch {
     throw failure("The service did not answer.", 0);
   }
-  if (response.ok) return { content, cursor: response.headers.get("Link")?.match(/cursor=(\d+)/)[1] };
+  if (response.ok) return { content, cursor: response.headers.get("Link")?.match(/cursor=(\d+)/)?.[1] };
   if (response.status === 401 && token === undefined) signOut();
   const isOurs = content.type === "application/problem+json";
   const detail = isOurs ? JSON.parse(await content.text()).detail : `A proxy answered ${response.status} for the service.`;
