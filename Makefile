@@ -30,10 +30,10 @@ demo: $(PLAIN) ## Federate the four UCI heart-disease hospitals
 		--table out/heart.csv --site-column dataset --out out/demo
 
 test: $(READY) ## Run the unit and service tests
-	$(BIN)/pytest -n 2 --ignore tests/system --ignore tests/deploy
+	$(BIN)/pytest -n 2 --ignore tests/system --ignore tests/deploy -m "not slow"
 
-test-system: $(READY) ## Run the tests of real processes, faults, a browser and real data
-	$(BIN)/pytest -n 2 tests/system
+test-system: $(READY) ## Run the slow tests: real processes, faults, a browser and real data
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/deploy -m slow
 
 test-deploy: $(READY) ## Build the images; run compose and the charts in containers
 	$(BIN)/pytest tests/deploy

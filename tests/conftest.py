@@ -8,6 +8,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    if "system" in item.nodeid.split("/"):
+        item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     for name in ("RAREFED_URL", "RAREFED_TOKEN", "RAREFED_STATE", "https_proxy", "http_proxy"):

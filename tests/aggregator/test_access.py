@@ -151,6 +151,7 @@ def test_a_new_connection_supersedes_the_old_and_outlives_its_end(stack):
     assert ask(identity_of(stack), second_node) == "online"
 
 
+@pytest.mark.slow
 def test_certificates_renew_themselves_on_both_ends(stack):
     stack.federation(sizes=ONE, certificate_lifetime=timedelta(seconds=9))
     first = identities.expiry(identity_of(stack))

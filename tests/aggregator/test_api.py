@@ -277,6 +277,7 @@ def test_the_last_admin_token_cannot_be_revoked(stack):
         stack.aggregator().revoke_token("admin")
 
 
+@pytest.mark.slow
 def test_a_commit_that_fails_pauses_the_run_and_loses_nothing(stack, monkeypatch):
     client = stack.federation()
     undisturbed = stack.finish(cohorts.quick({"rounds": 6}))

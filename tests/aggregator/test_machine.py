@@ -175,6 +175,7 @@ def test_commands_that_make_no_sense_are_refused(world):
 
 
 @pytest.mark.parametrize("masking", [False, True])
+@pytest.mark.slow
 def test_no_schedule_of_faults_changes_the_model(tmp_path, masking):
     world = World(tmp_path)  # nodes remember the rounds that they unmasked without some site
     undisturbed = begin(world, masking=masking).advance()

@@ -53,6 +53,7 @@ class Spy:
         return [terms for (brief, _), terms in self.terms.items() if '"kind":"train"' in brief]
 
 
+@pytest.mark.slow
 def test_masked_and_unmasked_runs_give_the_same_results(tmp_path):
     world = World(tmp_path)  # no site has a small count, which only masking would let into a sum
     masked, clear = (
@@ -89,6 +90,7 @@ def test_no_update_is_received_stored_or_follows_from_two_sums(world, monkeypatc
     st.integers(0, 10**6),
     st.dictionaries(st.integers(0, 14), st.sampled_from(sorted(SITES)), max_size=2),
 )
+@pytest.mark.slow
 def test_dropouts_at_any_phase_leave_the_contributors_exact_sum(lasting_world, seed, drops):
     world = lasting_world
     with pytest.MonkeyPatch.context() as patch:

@@ -37,6 +37,7 @@ SIMULATE = (
 )
 
 
+@pytest.mark.slow
 def test_simulate_a_papers_recipe_then_predict(files):
     study = cohorts.study(recipe="paper-balanced-mixup", training={"local_epochs": 4})
     (files / "study.yaml").write_text(documents.to_yaml(study))
@@ -65,6 +66,7 @@ def test_simulate_a_papers_recipe_then_predict(files):
         (",hospital", ",clinic", "Correct --site-column"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_table_gives_one_clear_message(files, old, new, message):
     (files / "all.csv").write_text((files / "all.csv").read_text().replace(old, new))
     error = rarefed(*SIMULATE, check=False).stderr
@@ -78,6 +80,7 @@ def test_a_fault_found_at_a_node_is_told_with_its_rows(files):
     assert 'Error: b: b.csv, column "sex"' in error and "(rows 2, 3" in error
 
 
+@pytest.mark.slow
 def test_a_taken_port_a_bad_invitation_and_a_second_server_fail_clearly(files, stack):
     client = stack.aggregator()
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -101,6 +104,7 @@ def test_a_taken_port_a_bad_invitation_and_a_second_server_fail_clearly(files, s
     assert wrong.stderr == "Error: The token is wrong or has been revoked.\n"
 
 
+@pytest.mark.slow
 def test_the_coordinators_and_the_operators_commands(files, stack, monkeypatch):
     client = stack.federation({"approval": "manual"}, {"north": 300})
     monkeypatch.setenv("RAREFED_URL", client.url)
@@ -124,6 +128,7 @@ def test_the_coordinators_and_the_operators_commands(files, stack, monkeypatch):
     assert "Ready for this study" in rarefed("node", "check", "all.csv", "study.yaml").stdout
 
 
+@pytest.mark.slow
 def test_the_remaining_commands(files, stack, monkeypatch):
     client = stack.federation(sizes={"north": 300})
     monkeypatch.setenv("RAREFED_URL", client.url)

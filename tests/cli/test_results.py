@@ -210,6 +210,7 @@ def test_names_stay_text_in_the_report_and_in_csv(tmp_path):
 
 @pytest.mark.parametrize("training", [{"hidden": []}, {"hidden": [], "scaling": "site-minmax"}])
 @pytest.mark.parametrize("value", [99999999, -9999, 999])
+@pytest.mark.slow
 def test_one_wild_value_does_little_harm(training, value, monkeypatch):
     monkeypatch.setattr(SiteData, "secret", "")  # so that both runs draw alike
     features = cohorts.FEATURES | {"age": {"type": "number"}}

@@ -127,6 +127,7 @@ def test_times_and_statuses_in_other_terms_are_refused(tmp_path, change, said):
 
 @pytest.mark.parametrize("horizons", [(1005, 1008), (1008, 1005)])
 @pytest.mark.parametrize("status", [0, 1])
+@pytest.mark.slow
 def test_moving_the_horizon_past_a_patient_changes_no_figure(tmp_path, horizons, status):
     tables = {name: cohorts.timed(rows.dropna()) for name, rows in cohorts.frames().items()}
     tables["north"].loc[tables["north"].index[0], ["days", "status"]] = 1007, status
@@ -207,6 +208,7 @@ PLASMA = {name: {"type": "number"} for name in ("age", "hgb", "creat", "mspike")
 @pytest.mark.parametrize(
     ("table", "features", "horizon"), [(rotterdam, BREAST, 1825), (mgus2, PLASMA, 120)]
 )
+@pytest.mark.slow
 def test_real_cohorts_get_the_risk_that_was_seen(tmp_path, table, features, horizon, recipe):
     rows = table()
     tables = dict(list(rows.groupby(clinical_tables.dealt(len(rows), (0.5, 0.3, 0.2)))))

@@ -55,6 +55,7 @@ def assert_holds(now, then, place="run"):
         assert now == then, place
 
 
+@pytest.mark.slow
 def test_a_postgresql_database_opens_whole(stack, tmp_path, postgres_url):
     shutil.unpack_archive(Path(__file__).with_name("1-postgresql.tar.xz"), tmp_path, filter="data")
     restore = [postgres.program("pg_restore"), "-d", postgres_url, tmp_path / "aggregator.dump"]

@@ -97,6 +97,7 @@ def urls(postgres_server, mariadb_server, tmp_path_factory):
 
 @settings(max_examples=50)
 @given(st.lists(PATIENTS, min_size=1, max_size=8), st.permutations(range(6)), st.booleans())
+@pytest.mark.slow
 def test_one_cohort_in_every_format(tmp_path_factory, urls, patients, order, large):
     rows = (
         pd.DataFrame(patients)

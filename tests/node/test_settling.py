@@ -63,6 +63,7 @@ def test_a_file_that_grows_between_opens_is_not_taken_as_whole_or_damaged(
         Cohort.load(SiteFile(source=path), cohorts.study())
 
 
+@pytest.mark.slow
 def test_a_command_waits_too(tmp_path):
     (tmp_path / "study.yaml").write_text(documents.to_yaml(cohorts.quick()))
     command = [COMMAND, "node", "check", "rows.csv", "study.yaml"]

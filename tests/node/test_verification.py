@@ -116,6 +116,7 @@ def try_everything(world, name, task, dice, tried, outcomes, allowed=()):
 
 
 @pytest.mark.parametrize("case", ["default", "restarted", "unmasked", "dropout"])
+@pytest.mark.slow
 def test_no_altered_task_releases_anything(tmp_path, case):
     world = World(tmp_path, SITES, DEFAULT | {"require_masking": case != "unmasked"})
     federation = {"unmasked": {"masking": False}, "dropout": {"min_sites": 3}}.get(case, {})

@@ -129,6 +129,7 @@ def test_onnx_torch_and_the_explanation_match_numpy(outcome, learner):
 
 @every_outcome
 @every_learner
+@pytest.mark.slow
 def test_a_crash_schedule_changes_nothing(tmp_path, outcome, learner):
     study, frames = case(outcome, learner)
     world = World(tmp_path, frames=frames)
