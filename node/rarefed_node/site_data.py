@@ -11,6 +11,7 @@ from rarefed_node.data import outliers
 from rarefed_node.data.cohort import Cohort, Hashes
 from rarefed_node.data.split import Split, split
 from rarefed_node.singling import Singling
+from rarefed_node.training import slots
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
 from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tensors
@@ -37,6 +38,7 @@ class SiteData:
         self.outcome, self._strata = outcomes.of(study), cohort.outcomes
         self._pools: dict[Rows, Pool] = {}
         self._inputs: tuple[object, Inputs] | None = None
+        self._slots: tuple[Inputs, slots.Slots | None] | None = None
         self._tensors, self._kept = "", dict[Hashable, object]()
 
     @cached_property
@@ -193,7 +195,7 @@ class SiteData:
         network: Network,
         weights: Floats,
         settings: Settings,
-        inputs: Floats,
+        inputs: Inputs,
         which: Rows,
         seed: int,
         rounds: int,
@@ -203,7 +205,13 @@ class SiteData:
             # A row is drawn as often as its weight says, so one with none never is.
             ends = np.floor(np.cumsum(own) + np.random.default_rng(seed).random()).astype(np.intp)
             pool = Pool(pool.rows.repeat(np.diff(ends, prepend=0)), self._strata, len(pool.counts))
-        return self.trainer.train(network, weights, settings, inputs, pool, seed, rounds)
+        rows = self._as_slots(inputs) or inputs.matrix
+        return self.trainer.train(network, weights, settings, rows, pool, seed, rounds)
+
+    def _as_slots(self, inputs: Inputs) -> slots.Slots | None:
+        if self.trainer.engine == "fused" and (not self._slots or self._slots[0] is not inputs):
+            self._slots = inputs, slots.of(self.columns, inputs)
+        return self._slots[1] if self._slots else None
 
     def train_alone(self, federated: Context) -> tuple[Context, Tensors]:
         site = self._whole if federated.tested_study.folds else self

@@ -64,19 +64,25 @@ def balanced_mixup(pool: Pool, places: Indices, random: Generator, alpha: float)
     return Mix.of(pool.rows[places], balanced, share)
 
 
-def mixed(inputs: Floats, pool: Pool, mix: Mix) -> tuple[Floats, Floats]:
-    """Equation (1). Takes the site's (rows × inputs); gives (draws × inputs), (draws × classes)."""
+def mixed(inputs: Floats, mix: Mix) -> Floats:
+    """Equation (1) for x. Takes the site's (rows × inputs), and gives (draws × inputs)."""
     x = inputs.take(mix.first, axis=0)
-    y = np.zeros(len(x) * len(pool.counts), np.float32)
-    cells = np.arange(0, len(y), len(pool.counts))
-    y[cells + pool.classes[mix.first]] = 1 if mix.first_weight is None else mix.first_weight
     if mix.second is not None and mix.share is not None:
         other = inputs.take(mix.second, axis=0)
         x -= other
         x *= mix.share[:, None]
         x += other
+    return x
+
+
+def mixed_labels(pool: Pool, mix: Mix) -> Floats:
+    """Equation (1) for y: (draws × classes)."""
+    y = np.zeros(len(mix.first) * len(pool.counts), np.float32)
+    cells = np.arange(0, len(y), len(pool.counts))
+    y[cells + pool.classes[mix.first]] = 1 if mix.first_weight is None else mix.first_weight
+    if mix.second is not None:
         y[cells + pool.classes[mix.second]] += mix.second_weight
-    return x, y.reshape(len(x), -1)
+    return y.reshape(len(mix.first), -1)
 
 
 def site_terms(model: str, weights: Floats, rows: int) -> dict[str, Term]:

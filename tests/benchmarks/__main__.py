@@ -14,6 +14,7 @@ if __name__ == "__main__":
         pages,
         pooling,
         privacy,
+        shapes,
         validity,
     )
 
@@ -32,6 +33,9 @@ if __name__ == "__main__":
         federation.soak,
         local.describe,
         local.large,
+        shapes.shapes,
+        shapes.delay,
+        shapes.large_regression,
         breadth.breadth,
         pages.pages,
         accuracy.accuracy,
@@ -51,6 +55,7 @@ if __name__ == "__main__":
     parser.add_argument("--flare", type=Path, help="a virtual environment with nvflare and torch")
     parser.add_argument("--flower", type=Path, help="a virtual environment with flwr and torch")
     parser.add_argument("--against", type=Path, help="only compare with this other checkout")
+    parser.add_argument("--earlier", type=Path, nargs="+", help="checkouts, for `shapes`")
     arguments = parser.parse_args()
     if arguments.against:
         raise SystemExit(federation.against(arguments.against.resolve()))
@@ -58,4 +63,4 @@ if __name__ == "__main__":
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     peers = {peer: path for peer in ("flare", "flower") if (path := getattr(arguments, peer))}
     for benchmark in [known[name] for name in arguments.names] or quick:
-        benchmark(peers)
+        benchmark({"earlier": arguments.earlier or ()} if benchmark is shapes.shapes else peers)

@@ -1,15 +1,11 @@
 """Commands and routes, on inputs that are large in ways that the other benchmarks' are not."""
 
 import httpx
-import numpy as np
-import pandas as pd
 
 from rarefed import NodeClient
-from rarefed_shared import documents
-from tests.benchmarks import harness
+from tests.benchmarks import harness, shapes
 from tests.benchmarks.federation import idle
 from tests.benchmarks.harness import median_seconds, report
-from tests.support import cohorts
 from tests.support.processes import SHARED, rarefed
 
 
@@ -56,15 +52,8 @@ def breadth(_):
         _command("--help")
 
     print("With 20,000 rows, and two categories of 1,000 and 300 values:")
-    random, folder = np.random.default_rng(0), harness.scratch()
-    sizes, rows = {"code": 1000, "ward": 300}, cohorts.frame(20_000)
-    values = {name: [f"{name}{n}" for n in range(size)] for name, size in sizes.items()}
-    extra = pd.DataFrame({name: random.choice(found, len(rows)) for name, found in values.items()})
-    rows.join(extra).assign(site=rows.index % 2).to_csv(table := folder / "codes.csv")
-    features = {name: {"type": "category", "values": found} for name, found in values.items()}
-    (study := folder / "codes.yaml").write_text(
-        documents.to_yaml(cohorts.study(features=cohorts.FEATURES | features))
-    )
+    study, _, table, *_ = shapes.written(shapes.many_values)
+    folder = table.parent
     _command("draft", table, "--target", "outcome", shown=1)
     _command("node", "check", table, study)
     _command(
@@ -72,8 +61,7 @@ def breadth(_):
         study,
         "--table",
         table,
-        "--site-column",
-        "site",
+        "--site-column=site",
         "--out",
         folder / "codes",
         shown=1,

@@ -48,6 +48,16 @@ def scratch():
     return Path(scratch.keep.name)
 
 
+def fresh_folder():
+    return Path(tempfile.mkdtemp(dir=scratch()))
+
+
+def code_of(checkout):
+    """The environment in which the `rarefed` command runs another checkout's code."""
+    parts = ("aggregator", "cli", "node", "proto", "shared")
+    return {"PYTHONPATH": ":".join(str(checkout / part) for part in parts)} if checkout else {}
+
+
 def paper_study(training=None, **more):
     return Study(
         name="bench",
@@ -95,9 +105,7 @@ def torch_loop():
 def paper_services(checkout=None):
     """Five processes of the `rarefed` command, with the default security and durability. The policy
     is the default too, but allows the idle and unmasked rounds that are timed."""
-    parts = ("aggregator", "cli", "node", "proto", "shared")
-    code = {"PYTHONPATH": ":".join(str(checkout / part) for part in parts)} if checkout else {}
-    with Fleet(Path(tempfile.mkdtemp(dir=scratch())), code) as fleet:
+    with Fleet(fresh_folder(), code_of(checkout)) as fleet:
         client = fleet.aggregator()
         knows_floors = not checkout or (checkout / "node/rarefed_node/control/floors.py").exists()
         policy = {"approval": "auto", "require_masking": False} | (

@@ -16,6 +16,7 @@ from rarefed.simulation.in_process import federate
 from rarefed.simulation.synthetic import generate
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.site_file import SiteFile
+from rarefed_node.training.batches import Block
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import documents
 from rarefed_shared.model.network import Network
@@ -46,8 +47,8 @@ def _step_seconds(engine, widths, batch):
     steps = int(np.clip(1e9 / (batch * Network(widths).size), 2, 300))
     x = random.standard_normal((steps, batch, widths[0]), np.float32)
     targets = np.eye(widths[-1], dtype=np.float32)[random.integers(widths[-1], size=(steps, batch))]
-    engine.run(x, targets)
-    return median_seconds(lambda: engine.run(x, targets), 5) / steps
+    engine.run(Block(x, targets))
+    return median_seconds(lambda: engine.run(Block(x, targets)), 5) / steps
 
 
 def step(_):

@@ -8,14 +8,17 @@ from scipy import stats
 
 from rarefed.simulation.in_process import federate
 from rarefed_node.site_file import SiteFile
-from rarefed_node.training import batches
-from rarefed_node.training.batches import METHODS
+from rarefed_node.training import batches, slots
+from rarefed_node.training.batches import METHODS, Block
 from rarefed_node.training.fused import FusedEngine
 from rarefed_node.training.reference import TorchEngine, module
 from rarefed_node.training.trainer import StoppedError, Trainer
 from rarefed_shared.balanced_mixup import Pool
+from rarefed_shared.columns import Feature
 from rarefed_shared.errors import InputError
+from rarefed_shared.model.inputs import encode, unscaled
 from rarefed_shared.model.network import Network
+from rarefed_shared.steps.site import Inputs
 from rarefed_shared.training import Imbalance, Settings, Strategy
 from tests.support import cohorts
 
@@ -28,7 +31,7 @@ every_method = pytest.mark.parametrize("imbalance", get_args(Imbalance))
 def draw(imbalance, inputs, pool=POOL, steps=2000, most=10**6, **settings):
     settings = Settings(imbalance=imbalance, **{"batch_size": 25} | settings)
     drawn = batches.blocks(inputs, pool, settings, steps, np.random.default_rng(0), most)
-    return [np.concatenate(part) for part in zip(*drawn, strict=True)]
+    return [np.concatenate(part) for part in zip(*drawn, strict=True)][:2]
 
 
 def mix(imbalance, alpha=0.3):
@@ -112,7 +115,9 @@ def both_engines(widths, imbalance="balanced-mixup", **settings):
     start = random.normal(0, 0.2, network.size).astype(np.float32)
     settings = Settings(learning_rate=0.003, **{"batch_size": 25} | settings)
     engines = FusedEngine(network, start, settings), TorchEngine(network, start, settings, "cpu")
-    losses = [one.run(x[:5], targets[:5]) + one.run(x[5:], targets[5:]) for one in engines]
+    losses = [
+        one.run(Block(x[:5], targets[:5])) + one.run(Block(x[5:], targets[5:])) for one in engines
+    ]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     np.testing.assert_allclose(engines[0].weights(), engines[1].weights(), atol=3e-5)
     assert np.abs(engines[0].weights() - start).max() > 0.01
@@ -197,3 +202,30 @@ def test_a_node_trains_with_torch_and_keeps_a_runs_engine(stack, monkeypatch):
 
 def spying(method, calls):
     return lambda *arguments: calls.append(1) or method(*arguments)
+
+
+@every_method
+@pytest.mark.parametrize("hidden", [(), (16,)])
+@pytest.mark.parametrize("is_scaled", [True, False])
+def test_slots_train_as_dense_rows_do_on_the_torch_engine(imbalance, hidden, is_scaled):
+    random = np.random.default_rng(0)
+    features = {n: Feature(type="category", values=list(map(str, range(60)))) for n in "ab"}
+    features["c"] = Feature(type="number")
+    columns = {name: random.integers(60, size=200).astype(np.float32) for name in features}
+    columns["a"][::7] = np.nan
+    fit = {"fill": 0.02, "offset": 0.01, "spread": 0.05} if is_scaled else {}
+    scaling = tuple(
+        one.model_copy(update=fit if one.level is not None else {"spread": 60})
+        for one in unscaled(features)
+    )
+    inputs = Inputs(scaling, encode(columns, scaling))
+    sparse = slots.of(columns, inputs)
+    assert sparse.values.shape == (200, 4)
+    network = Network((121, *hidden, 3))
+    settings = Settings(imbalance=imbalance, local_steps=10, sparsity=0.1, learning_rate=0.003)
+    (ours, loss), (theirs, expected) = (
+        Trainer(engine=engine).train(network, network.initial(0), settings, rows, POOL, 1)
+        for engine, rows in (("fused", sparse), ("torch", inputs.matrix))
+    )
+    assert loss == pytest.approx(expected, rel=1e-4)
+    assert np.quantile(np.abs(ours - theirs), 0.99) < 1e-5

@@ -18,9 +18,14 @@ SHARED = {
 }
 
 
-def rarefed(*arguments, check=True, timeout=600, **options):
+def rarefed(*arguments, check=True, timeout=600, cap=None, **options):
+    """`cap` is on its memory, in bytes."""
     done = subprocess.run(
-        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
+        [*["prlimit", f"--data={cap}"] * bool(cap), COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == check, done.stderr

@@ -1,12 +1,15 @@
 """Drawing batches for either engine, by the paper's method or by one to compare it with."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
+from rarefed_node.training.slots import Slots
 from rarefed_shared.arrays import Floats, Indices
-from rarefed_shared.balanced_mixup import Mix, Pool, balanced_mixup, mixed
+from rarefed_shared.balanced_mixup import Mix, Pool, balanced_mixup, mixed, mixed_labels
 from rarefed_shared.training import Imbalance, Settings
 
 _BLOCK_VALUES = 1 << 17
@@ -73,13 +76,28 @@ def _epochs(size: int, total: int, block: int, random: Generator) -> Iterator[In
         queue = queue[count:]
 
 
+class Block(NamedTuple):
+    """Some steps' batches. With `places`, the inputs are the values of slots."""
+
+    inputs: Floats  # (steps × batch × inputs)
+    targets: Floats  # (steps × batch × classes)
+    places: NDArray[np.int32] = np.empty((0, 0, 0), np.int32)
+    patterns: Floats = np.empty((0, 0), np.float32)
+
+
 def blocks(
-    inputs: Floats, pool: Pool, settings: Settings, steps: int, random: Generator, most: int
-) -> Iterator[tuple[Floats, Floats]]:
-    """(steps × batch × inputs) and (steps × batch × classes), up to `most` steps at a time."""
+    rows: Floats | Slots, pool: Pool, settings: Settings, steps: int, random: Generator, most: int
+) -> Iterator[Block]:
+    """Up to `most` steps at a time."""
     batch, classes = settings.batch_size, len(pool.counts)
-    block = batch * max(1, min(most, _BLOCK_VALUES // (batch * (inputs.shape[1] + classes))))
-    for places in _epochs(len(pool.rows), steps * batch, block, random):
-        mix = METHODS[settings.imbalance](pool, places, random, settings.alpha)
-        x, targets = mixed(inputs, pool, mix)
-        yield x.reshape(-1, batch, x.shape[1]), targets.reshape(-1, batch, classes)
+    width = (rows.values if isinstance(rows, Slots) else rows).shape[1]
+    block = batch * max(1, min(most, _BLOCK_VALUES // (batch * (width + classes))))
+    for drawn in _epochs(len(pool.rows), steps * batch, block, random):
+        mix = METHODS[settings.imbalance](pool, drawn, random, settings.alpha)
+        shape = len(drawn) // batch, batch, -1
+        targets = mixed_labels(pool, mix).reshape(shape)
+        if isinstance(rows, Slots):
+            places, values = rows.mixed(mix)
+            yield Block(values.reshape(shape), targets, places.reshape(shape), rows.patterns)
+        else:
+            yield Block(mixed(rows, mix).reshape(shape), targets)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefed_node.training import blas
+from rarefed_node.training.batches import Block
 from rarefed_shared.arrays import Floats
 from rarefed_shared.model.network import Network
 from rarefed_shared.training import ADAM_EPSILON, SMALLEST_GRADIENT, Settings
@@ -88,6 +89,39 @@ def _cross_entropy(scores: Floats, bias: Floats, targets: Floats, delta: Floats)
 
 
 @_compiled
+def _from_slots(
+    values: Floats, places: NDArray[np.int32], matrix: Floats, of_patterns: Floats, out: Floats
+) -> None:
+    """The first layer's product. `of_patterns` is that of the patterns."""
+    out[:] = 0
+    for row in range(len(values)):
+        for slot in range(values.shape[1]):
+            place, value = places[row, slot], values[row, slot]
+            weights = matrix[place] if place < len(matrix) else of_patterns[place - len(matrix)]
+            for j in range(len(weights)):
+                out[row, j] += value * weights[j]
+
+
+@_compiled
+def _to_slots(
+    values: Floats, places: NDArray[np.int32], patterns: Floats, delta: Floats, gradient: Floats
+) -> None:
+    """The first layer's gradient."""
+    inputs, width = gradient.shape
+    of_patterns = np.zeros((len(patterns), width), np.float32)
+    for of_inputs in (False, True):
+        if of_inputs:
+            np.dot(patterns.T, of_patterns, gradient)
+        for row in range(len(values)):
+            for slot in range(values.shape[1]):
+                place, value = places[row, slot], values[row, slot]
+                if (place < inputs) == of_inputs:
+                    own = gradient[place] if of_inputs else of_patterns[place - inputs]
+                    for j in range(width):
+                        own[j] += value * delta[row, j]
+
+
+@_compiled
 def _steps(
     state: Floats,
     anchor: Floats,
@@ -96,6 +130,8 @@ def _steps(
     scratch: Floats,
     inputs: Floats,
     targets: Floats,
+    places: NDArray[np.int32],
+    patterns: Floats,
     done: int,
     learning_rate: float,
     decay: float,
@@ -128,7 +164,10 @@ def _steps(
     for step in range(len(inputs)):
         for layer in range(layers):
             out, bias = outputs[layer], biases[layer]
-            np.dot(outputs[layer - 1] if layer else inputs[step], matrices[layer], out)
+            if layer or not len(places):
+                np.dot(outputs[layer - 1] if layer else inputs[step], matrices[layer], out)
+            else:
+                _from_slots(inputs[step], places[step], matrices[0], patterns @ matrices[0], out)
             if layer < layers - 1:
                 for row in range(batch):
                     for j in range(len(bias)):
@@ -145,7 +184,12 @@ def _steps(
                         delta[row, j] = delta[row, j] if out[row, j] > 0 else _ZERO
                 for j in range(len(bias_grad)):
                     bias_grad[j] += delta[row, j]
-            np.dot((outputs[layer - 1] if layer else inputs[step]).T, delta, matrix_grads[layer])
+            if layer or not len(places):
+                np.dot(
+                    (outputs[layer - 1] if layer else inputs[step]).T, delta, matrix_grads[layer]
+                )
+            else:
+                _to_slots(inputs[step], places[step], patterns, delta, matrix_grads[0])
             if layer:
                 rows, below = slices[layer], deltas[layer - 1]
                 for row in range(0, batch, rows):
@@ -192,10 +236,10 @@ class FusedEngine:
         )
         self._done = 0
 
-    def run(self, inputs: Floats, targets: Floats) -> float:
-        done, self._done = self._done, self._done + len(inputs)
+    def run(self, block: Block) -> float:
+        done, self._done = self._done, self._done + len(block.inputs)
         arrays = (self._state, self._anchor, self._widths, self._slices, self._scratch)
-        return _steps(*arrays, inputs, targets, done, *self._rates)
+        return _steps(*arrays, *block, done, *self._rates)
 
     def weights(self) -> Floats:
         return self._weights

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rarefed_node.training.batches import Block
 from rarefed_shared.arrays import Floats
 from rarefed_shared.model.network import Network
 from rarefed_shared.training import ADAM_EPSILON, SMALLEST_GRADIENT, Settings
@@ -44,10 +45,10 @@ class TorchEngine:
         self._mu = settings.mu
         self._anchors = [(p, p.detach().clone()) for p in self._module.parameters() if self._mu]
 
-    def run(self, inputs: Floats, targets: Floats) -> float:
+    def run(self, block: Block) -> float:
         torch.set_flush_denormal(True)  # dead units decay into denormals, which are very slow
         try:
-            return self._steps(inputs, targets)
+            return self._steps(block.inputs, block.targets)
         finally:
             torch.set_flush_denormal(False)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from rarefed_node.site_file import EngineName, SiteFile
 from rarefed_node.training import batches, blas
+from rarefed_node.training.slots import Slots
 from rarefed_shared import extras
 from rarefed_shared.arrays import Floats
 from rarefed_shared.balanced_mixup import Pool
@@ -24,7 +25,7 @@ _BLOCK_WORK = 5_000_000_000  # multiply-adds between two looks at the stop flag
 
 
 class Engine(Protocol):
-    def run(self, inputs: Floats, targets: Floats) -> float:
+    def run(self, block: batches.Block) -> float:
         """Takes a step on each batch, and returns the sum of their losses."""
 
     def weights(self) -> Floats: ...
@@ -70,12 +71,13 @@ class Trainer:
         network: Network,
         weights: Floats,
         settings: Settings,
-        inputs: Floats,
+        inputs: Floats | Slots,
         pool: Pool,
         seed: int,
         rounds: int = 1,
     ) -> tuple[Floats, float]:
-        """The trained weights and the mean loss. Adam starts afresh, as it does in each round."""
+        """The trained weights and the mean loss. Adam starts afresh, as it does in each round.
+        Only the fused engine takes slots."""
         steps, work = rounds * settings.steps(len(pool.rows)), network.size * settings.batch_size
         engine, loss = self.start_engine(network, weights, settings), 0.0
         random = np.random.default_rng(seed)
@@ -84,7 +86,7 @@ class Trainer:
             for block in batches.blocks(inputs, pool, settings, steps, random, _BLOCK_WORK // work):
                 if self.stop.is_set():
                     raise StoppedError
-                loss += engine.run(*block)
+                loss += engine.run(block)
         trained = engine.weights()
         if not (np.isfinite(loss) and np.isfinite(trained).all()):
             raise InputError(

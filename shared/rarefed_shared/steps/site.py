@@ -92,7 +92,7 @@ class SiteRows(Protocol):
         network: Network,
         weights: Floats,
         settings: Settings,
-        inputs: Floats,
+        inputs: Inputs,
         which: Rows,
         seed: int,
         rounds: int,

@@ -125,7 +125,7 @@ class Train(Step):
         return seed_of(context.study.seed, *attempt, job.model, own_round, site.name, site.secret)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        inputs, terms = site.inputs(context.findings).matrix, dict[str, Term]()
+        inputs, terms = site.inputs(context.findings), dict[str, Term]()
         results: dict[str, Exact] = {"updates": Terms(terms)}
         for job in self.jobs:
             which, weights, loss = Rows("training", job.held_out), tensors[job.model], 0.0
