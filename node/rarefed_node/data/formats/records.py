@@ -26,6 +26,7 @@ from rarefed_shared.arrays import Mask
 NULLS = ("", "NA", "N/A", "NULL", "?")  # the gaps that a column of plain numbers may have
 
 _PIECE_BYTES = 1 << 23
+_MOST_RESERVED = 1 << 29
 _CHUNK_CELLS = 1 << 20
 _NUMBER = re.compile(r'\s*"?[+-]?\d[\d.,]*"?\s*')
 
@@ -113,7 +114,10 @@ def _pieces(data: bytes, start: int) -> Iterator[memoryview]:
 
 
 def _parse_piece(piece: memoryview, layout: Layout, floats: Collection[int]) -> _Piece:
-    types = {str(i): pa.float64() if i in floats else pa.string() for i in range(layout.width)}
+    # Arrow asks for the whole piece's size for each column of plain text, and the heap keeps it.
+    is_wide = (layout.width - len(floats)) * len(piece) > _MOST_RESERVED
+    words = pa.dictionary(pa.int32(), pa.string()) if is_wide else pa.string()
+    types = {str(i): pa.float64() if i in floats else words for i in range(layout.width)}
     table = pyarrow.csv.read_csv(
         pa.BufferReader(piece),
         pyarrow.csv.ReadOptions(
@@ -127,6 +131,10 @@ def _parse_piece(piece: memoryview, layout: Layout, floats: Collection[int]) -> 
         ),
         pyarrow.csv.ConvertOptions(column_types=types, null_values=NULLS),
     )
+    if is_wide:
+        table = table.cast(
+            pa.schema({n: pa.string() if t is words else t for n, t in types.items()})
+        )
     text = np.frombuffer(piece, np.uint8)
     starts = np.append(0, np.flatnonzero(text[:-1] == ord("\n")) + 1)
     spans = np.ones(table.num_rows, np.int64)
