@@ -7,11 +7,11 @@ READY := $(VENV)/.installed
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 PROTO_OUT ?= proto
 
-.PHONY: help install demo test test-system test-deploy lint proto paper bench
+.PHONY: help install demo test test-system test-deploy test-windows lint proto paper bench
 .DEFAULT_GOAL := help
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
 
 install: $(READY) ## Make .venv with the pinned dependencies, and all that the tests need
 
@@ -30,18 +30,22 @@ demo: $(PLAIN) ## Federate the four UCI heart-disease hospitals
 		--table out/heart.csv --site-column dataset --out out/demo
 
 test: $(READY) ## Run the unit and service tests
-	$(BIN)/pytest -n 2 --ignore tests/system --ignore tests/deploy -m "not slow"
+	$(BIN)/pytest -n 2 --ignore tests/system --ignore tests/deploy --ignore tests/windows -m "not slow"
 
 test-system: $(READY) ## Run the slow tests: real processes, faults, a browser and real data
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/deploy -m slow
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/deploy --ignore tests/windows -m slow
 
 test-deploy: $(READY) ## Build the images; run compose and the charts in containers
 	$(BIN)/pytest tests/deploy
+
+test-windows: $(READY) ## Run a node, the client and a simulation under Wine
+	$(BIN)/pytest tests/windows
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 proto: $(READY) ## Regenerate the code for the .proto files

@@ -80,10 +80,10 @@ def _nodes() -> int:
                 tasks.append(await stack.enter_async_context(service.running(options)))
             await asyncio.gather(*tasks)
 
-    for group in others:
-        if os.fork() == 0:
-            os._exit(_serve(serve(group)))
-    if others:
+    if sys.platform != "win32" and others:
+        for group in others:
+            if os.fork() == 0:
+                os._exit(_serve(serve(group)))
         _stop_after(os.wait)  # the end of any node ends the simulation
     return _serve(serve(own))
 
