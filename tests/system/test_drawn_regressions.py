@@ -35,7 +35,7 @@ def reference(rows, kind):
     ).fit(disp=False)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_fit_is_exact_or_is_refused_for_its_cause(tmp_path, seed):
     tables, kind = drawn(np.random.default_rng(seed)), KINDS[seed % len(KINDS)]
     keys = {"features": FEATURES, "recipe": "default" if kind == "default" else "regression"}

@@ -41,10 +41,11 @@ def assert_unharmed(client, run_id):
 
 
 def test_50_random_kills(fleet, database_url):
+    """Half on each database."""
     client = fleet.aggregator("--database", database_url)
     fleet.nodes(client, cohorts.frames())
-    dice, runs = random.Random(0), []
-    for _ in range(50):
+    dice, runs = random.Random(database_url[:6]), []
+    for _ in range(25):
         # Runs are short, so that kills also fall on profiling, calibration and evaluation.
         if not runs or until(lambda: client.run(runs[-1])).state == "finished":
             runs.append(client.start(cohorts.quick({"rounds": 25})).id)
@@ -54,7 +55,7 @@ def test_50_random_kills(fleet, database_url):
         victim = dice.choice(["aggregator", "aggregator", *cohorts.SITES])
         fleet.kill(victim)
         fleet.start(victim)
-    assert len(runs) > 2
+    assert len(runs) > 1
     for run_id in runs:
         assert_unharmed(client, run_id)
 

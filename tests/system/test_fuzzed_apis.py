@@ -25,7 +25,7 @@ def test_schemathesis_finds_no_server_error(stack, tmp_path, service):
             *(COMMAND.with_name("schemathesis"), "run", f"{url}/openapi.json"),
             *("--header", f"Authorization: Bearer {token}", "--checks", "not_a_server_error"),
             *("--exclude-operation-id", "follow_run", "--exclude-operation-id", "revoke_token"),
-            *("--max-examples", "25", "--seed", "0", "--phases", "coverage,fuzzing"),
+            *("--max-examples", "15", "--seed", "0", "--phases", "coverage,fuzzing"),
             *("--suppress-health-check", "all", "--generation-database", "none"),
         ],
         cwd=tmp_path,

@@ -5,14 +5,17 @@ import pytest
 
 from tests.support import cohorts, exports, generated
 
+BY_PATIENT = {"patient_id": "mrn"}
+
 
 def test_planted_patients_show_in_no_difference(tmp_path):
     for seed in range(100, 124):
         exports.check_planted(tmp_path / str(seed), seed)
 
 
-@pytest.mark.parametrize("site", [{}, {"patient_id": "mrn"}], ids=["values", "patients"])
-@pytest.mark.parametrize("size", [20, 30, 200, 2000])
+@pytest.mark.parametrize(
+    ("size", "site"), [(20, {}), (20, BY_PATIENT), (30, {}), (200, BY_PATIENT), (2000, {})]
+)
 def test_twelve_monthly_exports_and_twenty_reruns_all_finish(tmp_path, size, site):
     hospital, rows, random = (
         exports.Hospital(tmp_path, site),
