@@ -99,10 +99,11 @@ class _Federation(rpc.FederationServiceServicer):
         welcome = pb.Welcome(run_ids=run_ids, deleted_run_ids=self._coordinator.deleted)
         await context.write(pb.AggregatorFrame(welcome=welcome))
         next_message = partial(link.next, self._coordinator.message_for)
-        await frames.write_all(context.write, next_message, pb.AggregatorFrame())
+        await frames.write_all(context.write, next_message, pb.AggregatorFrame)
 
     async def _listen(self, link: Link, incoming: AsyncIterator[pb.NodeFrame]) -> None:
         room_for = self._coordinator.room_for
+        incoming = frames.watched(incoming, lambda: link.close(RarefedError("The link is silent.")))
         async for head, tensors in frames.messages(incoming, lambda f: room_for(f.answer.ticket)):
             self._coordinator.receive(link, head, tensors)
             del head, tensors  # or an idle stream would keep the site's last update in memory

@@ -11,14 +11,13 @@ from rarefed_node.data import outliers
 from rarefed_node.data.cohort import Cohort, Hashes
 from rarefed_node.data.split import Split, split
 from rarefed_node.singling import Singling
-from rarefed_node.training import slots
 from rarefed_node.training.trainer import Trainer
 from rarefed_shared import outcomes
 from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tensors
 from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.formulas import evaluation
 from rarefed_shared.formulas.checks import Watch
-from rarefed_shared.model import inputs
+from rarefed_shared.model import inputs, slots
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
 from rarefed_shared.plan.plan import Plan, alone, carry_out
@@ -38,7 +37,6 @@ class SiteData:
         self.outcome, self._strata = outcomes.of(study), cohort.outcomes
         self._pools: dict[Rows, Pool] = {}
         self._inputs: tuple[object, Inputs] | None = None
-        self._slots: tuple[Inputs, slots.Slots | None] | None = None
         self._tensors, self._kept = "", dict[Hashable, object]()
 
     @cached_property
@@ -173,7 +171,7 @@ class SiteData:
             matrix, training = inputs.encode(self.columns, used), self.split.training
             if findings.scaling is None:  # a wild value would stand ten times the whole span away
                 matrix[training] = matrix[training].clip(0, 1)
-            self._inputs = asked, Inputs(used, matrix)
+            self._inputs = asked, Inputs(used, matrix, slots.of(self.columns, used, matrix))
         return self._inputs[1]
 
     def _min_max(self, rare: set[int]) -> Scaling:
@@ -205,13 +203,8 @@ class SiteData:
             # A row is drawn as often as its weight says, so one with none never is.
             ends = np.floor(np.cumsum(own) + np.random.default_rng(seed).random()).astype(np.intp)
             pool = Pool(pool.rows.repeat(np.diff(ends, prepend=0)), self._strata, len(pool.counts))
-        rows = self._as_slots(inputs) or inputs.matrix
+        rows = inputs.slots if inputs.slots and self.trainer.engine == "fused" else inputs.matrix
         return self.trainer.train(network, weights, settings, rows, pool, seed, rounds)
-
-    def _as_slots(self, inputs: Inputs) -> slots.Slots | None:
-        if self.trainer.engine == "fused" and (not self._slots or self._slots[0] is not inputs):
-            self._slots = inputs, slots.of(self.columns, inputs)
-        return self._slots[1] if self._slots else None
 
     def train_alone(self, federated: Context) -> tuple[Context, Tensors]:
         site = self._whole if federated.tested_study.folds else self

@@ -8,7 +8,7 @@ from scipy import stats
 
 from rarefed.simulation.in_process import federate
 from rarefed_node.site_file import SiteFile
-from rarefed_node.training import batches, slots
+from rarefed_node.training import batches
 from rarefed_node.training.batches import METHODS, Block
 from rarefed_node.training.fused import FusedEngine
 from rarefed_node.training.reference import TorchEngine, module
@@ -16,9 +16,9 @@ from rarefed_node.training.trainer import StoppedError, Trainer
 from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.columns import Feature
 from rarefed_shared.errors import InputError
+from rarefed_shared.model import slots
 from rarefed_shared.model.inputs import encode, unscaled
 from rarefed_shared.model.network import Network
-from rarefed_shared.steps.site import Inputs
 from rarefed_shared.training import Imbalance, Settings, Strategy
 from tests.support import cohorts
 
@@ -218,14 +218,16 @@ def test_slots_train_as_dense_rows_do_on_the_torch_engine(imbalance, hidden, is_
         one.model_copy(update=fit if one.level is not None else {"spread": 60})
         for one in unscaled(features)
     )
-    inputs = Inputs(scaling, encode(columns, scaling))
-    sparse = slots.of(columns, inputs)
+    sparse = slots.of(columns, scaling, dense := encode(columns, scaling))
     assert sparse.values.shape == (200, 4)
     network = Network((121, *hidden, 3))
     settings = Settings(imbalance=imbalance, local_steps=10, sparsity=0.1, learning_rate=0.003)
     (ours, loss), (theirs, expected) = (
         Trainer(engine=engine).train(network, network.initial(0), settings, rows, POOL, 1)
-        for engine, rows in (("fused", sparse), ("torch", inputs.matrix))
+        for engine, rows in (("fused", sparse), ("torch", dense))
     )
     assert loss == pytest.approx(expected, rel=1e-4)
     assert np.quantile(np.abs(ours - theirs), 0.99) < 1e-5
+    np.testing.assert_allclose(
+        network.raw_of_slots(ours, sparse, POOL.rows), network.raw(ours, dense), atol=1e-5
+    )

@@ -31,8 +31,8 @@ def test_a_slow_link_makes_progress_and_one_that_dies_in_mid_transfer_is_noticed
         relays["dying"].partition()
         until(lambda: client.run(runs["slow"]).waiting_codes == {"slow": "slow"}, 30)
         assert client.run(runs["slow"]).state == "running"
-        until(lambda: not nodes["dying"].status().connected, 30)
-        until(lambda: client.run(runs["dying"]).waiting_codes == {"dying": "not-connected"}, 10)
+        until(lambda: not nodes["dying"].status().connected, 90)
+        until(lambda: client.run(runs["dying"]).waiting_codes == {"dying": "not-connected"}, 90)
         client.cancel(runs["dying"])
 
         assert client.wait(runs["slow"]).state == "finished"

@@ -144,33 +144,33 @@ class Uplink:
 
         async def send() -> None:
             await call.write(pb.NodeFrame(hello=pb.Hello(protocol_version=PROTOCOL_VERSION)))
-            await frames.write_all(call.write, next_reply, pb.NodeFrame())
+            await frames.write_all(call.write, next_reply, pb.NodeFrame)
 
         sender = asyncio.create_task(send())
         sender.add_done_callback(lambda _: _has_failed(sender) and call.cancel())
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS) as greeting:
-                async for head, tensors in frames.messages(call, lambda _: _MAX_TASK_BYTES):
-                    if isinstance(tensors, InputError):
-                        raise tensors
-                    match head.WhichOneof("subject"):
-                        case "welcome":
-                            greeting.reschedule(None)
-                            self.connected = True
-                            self._note(f"connected to {self._address}")
-                            self._tasks.keep_only(set(head.welcome.run_ids))
-                            self._tasks.prune(head.welcome.deleted_run_ids)
-                        case "task":
-                            self._tasks.take(head.task, tensors, outbox)
-                        case "withdrawal":
-                            ending = known(Ending, head.withdrawal.ending)
-                            self._tasks.withdraw(head.withdrawal.run_id, ending)
-                            self._tasks.prune([head.withdrawal.run_id] * head.withdrawal.deleted)
-                    del head, tensors
+            incoming = frames.watched(call, call.cancel)
+            async for head, tensors in frames.messages(incoming, lambda _: _MAX_TASK_BYTES):
+                if isinstance(tensors, InputError):
+                    raise tensors
+                match head.WhichOneof("subject"):
+                    case "welcome":
+                        self.connected = True
+                        self._note(f"connected to {self._address}")
+                        self._tasks.keep_only(set(head.welcome.run_ids))
+                        self._tasks.prune(head.welcome.deleted_run_ids)
+                    case "task":
+                        self._tasks.take(head.task, tensors, outbox)
+                    case "withdrawal":
+                        ending = known(Ending, head.withdrawal.ending)
+                        self._tasks.withdraw(head.withdrawal.run_id, ending)
+                        self._tasks.prune([head.withdrawal.run_id] * head.withdrawal.deleted)
+                del head, tensors
         except asyncio.CancelledError:
             # gRPC also reports a call that it cancelled itself in this way.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
+            raise TimeoutError from None
         finally:
             sender.cancel()
             await asyncio.gather(sender, return_exceptions=True)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from rarefed_node.training.slots import Slots
 from rarefed_shared.arrays import Floats, Indices
 from rarefed_shared.balanced_mixup import Mix, Pool, balanced_mixup, mixed, mixed_labels
+from rarefed_shared.model.slots import Slots
 from rarefed_shared.training import Imbalance, Settings
 
 _BLOCK_VALUES = 1 << 17
@@ -85,6 +85,16 @@ class Block(NamedTuple):
     patterns: Floats = np.empty((0, 0), np.float32)
 
 
+def _mixed_slots(slots: Slots, mix: Mix) -> tuple[NDArray[np.int32], Floats]:
+    """A mix of two rows has the slots of both, each by its share."""
+    if mix.second is None or mix.share is None:
+        return slots.places.take(mix.first, axis=0), slots.values.take(mix.first, axis=0)
+    pairs = np.column_stack([mix.first, mix.second]).ravel()
+    values = slots.values.take(pairs, axis=0)
+    values *= np.column_stack([mix.share, 1 - mix.share]).reshape(-1, 1)
+    return slots.places.take(pairs, axis=0), values
+
+
 def blocks(
     rows: Floats | Slots, pool: Pool, settings: Settings, steps: int, random: Generator, most: int
 ) -> Iterator[Block]:
@@ -97,7 +107,7 @@ def blocks(
         shape = len(drawn) // batch, batch, -1
         targets = mixed_labels(pool, mix).reshape(shape)
         if isinstance(rows, Slots):
-            places, values = rows.mixed(mix)
+            places, values = _mixed_slots(rows, mix)
             yield Block(values.reshape(shape), targets, places.reshape(shape), rows.patterns)
         else:
             yield Block(mixed(rows, mix).reshape(shape), targets)

@@ -97,9 +97,25 @@ def _from_slots(
     for row in range(len(values)):
         for slot in range(values.shape[1]):
             place, value = places[row, slot], values[row, slot]
-            weights = matrix[place] if place < len(matrix) else of_patterns[place - len(matrix)]
-            for j in range(len(weights)):
-                out[row, j] += value * weights[j]
+            if place < len(matrix):
+                for j in range(out.shape[1]):
+                    out[row, j] += value * matrix[np.uintp(place), j]
+            else:
+                for j in range(out.shape[1]):
+                    out[row, j] += value * of_patterns[np.uintp(place - len(matrix)), j]
+
+
+@_compiled
+def _add_slots(
+    values: Floats, places: NDArray[np.int32], first: int, delta: Floats, gradient: Floats
+) -> None:
+    """Of the places from the `first`, for which `gradient` has rows."""
+    for row in range(len(values)):
+        for slot in range(values.shape[1]):
+            place, value = places[row, slot] - first, values[row, slot]
+            if place >= 0 and place < len(gradient):
+                for j in range(delta.shape[1]):
+                    gradient[np.uintp(place), j] += value * delta[row, j]
 
 
 @_compiled
@@ -107,18 +123,10 @@ def _to_slots(
     values: Floats, places: NDArray[np.int32], patterns: Floats, delta: Floats, gradient: Floats
 ) -> None:
     """The first layer's gradient."""
-    inputs, width = gradient.shape
-    of_patterns = np.zeros((len(patterns), width), np.float32)
-    for of_inputs in (False, True):
-        if of_inputs:
-            np.dot(patterns.T, of_patterns, gradient)
-        for row in range(len(values)):
-            for slot in range(values.shape[1]):
-                place, value = places[row, slot], values[row, slot]
-                if (place < inputs) == of_inputs:
-                    own = gradient[place] if of_inputs else of_patterns[place - inputs]
-                    for j in range(width):
-                        own[j] += value * delta[row, j]
+    of_patterns = np.zeros((len(patterns), gradient.shape[1]), np.float32)
+    _add_slots(values, places, len(gradient), delta, of_patterns)
+    np.dot(patterns.T, of_patterns, gradient)
+    _add_slots(values, places, 0, delta, gradient)
 
 
 @_compiled

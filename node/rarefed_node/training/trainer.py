@@ -12,12 +12,12 @@ import numpy as np
 
 from rarefed_node.site_file import EngineName, SiteFile
 from rarefed_node.training import batches, blas
-from rarefed_node.training.slots import Slots
 from rarefed_shared import extras
 from rarefed_shared.arrays import Floats
 from rarefed_shared.balanced_mixup import Pool
 from rarefed_shared.errors import InputError
 from rarefed_shared.model.network import Network
+from rarefed_shared.model.slots import Slots
 from rarefed_shared.training import Settings
 
 _THREADED_STEP = 20_000_000  # multiply-adds in a batch, from which more threads pay

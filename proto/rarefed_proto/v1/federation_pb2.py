@@ -25,17 +25,17 @@ _sym_db = _symbol_database.Default()
 from rarefed_proto.v1 import masking_pb2 as rarefed__proto_dot_v1_dot_masking__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rarefed_proto/v1/federation.proto\x12\x10rarefed_proto.v1\x1a\x1erarefed_proto/v1/masking.proto\"A\n\x0c\x45nrolRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x17\n\x0fsigning_request\x18\x02 \x01(\x0c\"$\n\rEnrolResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"\x0e\n\x0cRenewRequest\"$\n\rRenewResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"(\n\x0cProbeRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"\x1d\n\rProbeResponse\x12\x0c\n\x04time\x18\x01 \x01(\x01\"[\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x05\x64type\x18\x02 \x01(\x0e\x32\x17.rarefed_proto.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\xfb\x01\n\tNodeFrame\x12(\n\x05hello\x18\x01 \x01(\x0b\x32\x17.rarefed_proto.v1.HelloH\x00\x12*\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x18.rarefed_proto.v1.AnswerH\x00\x12,\n\x07refusal\x18\x03 \x01(\x0b\x32\x19.rarefed_proto.v1.RefusalH\x00\x12&\n\x04hold\x18\x04 \x01(\x0b\x32\x16.rarefed_proto.v1.HoldH\x00\x12)\n\x07tensors\x18\x0e \x03(\x0b\x32\x18.rarefed_proto.v1.Tensor\x12\x0c\n\x04more\x18\x0f \x01(\x08\x42\t\n\x07subject\"\xdf\x01\n\x0f\x41ggregatorFrame\x12,\n\x07welcome\x18\x01 \x01(\x0b\x32\x19.rarefed_proto.v1.WelcomeH\x00\x12&\n\x04task\x18\x02 \x01(\x0b\x32\x16.rarefed_proto.v1.TaskH\x00\x12\x32\n\nwithdrawal\x18\x03 \x01(\x0b\x32\x1c.rarefed_proto.v1.WithdrawalH\x00\x12)\n\x07tensors\x18\x0e \x03(\x0b\x32\x18.rarefed_proto.v1.Tensor\x12\x0c\n\x04more\x18\x0f \x01(\x08\x42\t\n\x07subject\"!\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"3\n\x07Welcome\x12\x0f\n\x07run_ids\x18\x01 \x03(\t\x12\x17\n\x0f\x64\x65leted_run_ids\x18\x02 \x03(\t\",\n\x06Ticket\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x81\x01\n\x04Task\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\r\n\x05\x62rief\x18\x02 \x01(\t\x12\x31\n\x07masking\x18\x03 \x01(\x0b\x32 .rarefed_proto.v1.MaskingRequest\x12\r\n\x05proof\x18\x04 \x01(\t\"=\n\nWithdrawal\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x02 \x01(\x08\x12\x0e\n\x06\x65nding\x18\x03 \x01(\t\"\xaf\x01\n\x06\x41nswer\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\x0e\n\x06report\x18\x02 \x01(\t\x12/\n\x07masking\x18\x03 \x01(\x0b\x32\x1e.rarefed_proto.v1.MaskingReply\x12\r\n\x05stamp\x18\x04 \x01(\x0c\x12\x13\n\x0b\x65ndorsement\x18\x05 \x01(\x0c\x12\x16\n\x0e\x63\x61rd_signature\x18\x06 \x01(\x0c\"\x8f\x01\n\x07Refusal\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12(\n\x06remedy\x18\x03 \x01(\x0e\x32\x18.rarefed_proto.v1.Remedy\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x12\n\nsalt_token\x18\x05 \x01(\x0c\"N\n\x04Hold\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t*Y\n\x05\x44Type\x12\x16\n\x12\x44_TYPE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44_TYPE_FLOAT32\x10\x01\x12\x10\n\x0c\x44_TYPE_INT64\x10\x02\x12\x12\n\x0e\x44_TYPE_FLOAT64\x10\x03*g\n\x06Remedy\x12\x16\n\x12REMEDY_UNSPECIFIED\x10\x00\x12\x13\n\x0fREMEDY_NEW_KEYS\x10\x01\x12\x19\n\x15REMEDY_NEW_RANDOMNESS\x10\x02\x12\x15\n\x11REMEDY_SEND_STATE\x10\x03\x32\xbf\x02\n\x11\x46\x65\x64\x65rationService\x12H\n\x05\x45nrol\x12\x1e.rarefed_proto.v1.EnrolRequest\x1a\x1f.rarefed_proto.v1.EnrolResponse\x12H\n\x05Renew\x12\x1e.rarefed_proto.v1.RenewRequest\x1a\x1f.rarefed_proto.v1.RenewResponse\x12H\n\x05Probe\x12\x1e.rarefed_proto.v1.ProbeRequest\x1a\x1f.rarefed_proto.v1.ProbeResponse\x12L\n\x06\x41ttend\x12\x1b.rarefed_proto.v1.NodeFrame\x1a!.rarefed_proto.v1.AggregatorFrame(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rarefed_proto/v1/federation.proto\x12\x10rarefed_proto.v1\x1a\x1erarefed_proto/v1/masking.proto\"A\n\x0c\x45nrolRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x17\n\x0fsigning_request\x18\x02 \x01(\x0c\"$\n\rEnrolResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"\x0e\n\x0cRenewRequest\"$\n\rRenewResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"(\n\x0cProbeRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"\x1d\n\rProbeResponse\x12\x0c\n\x04time\x18\x01 \x01(\x01\"[\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x05\x64type\x18\x02 \x01(\x0e\x32\x17.rarefed_proto.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x91\x02\n\tNodeFrame\x12(\n\x05hello\x18\x01 \x01(\x0b\x32\x17.rarefed_proto.v1.HelloH\x00\x12*\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x18.rarefed_proto.v1.AnswerH\x00\x12,\n\x07refusal\x18\x03 \x01(\x0b\x32\x19.rarefed_proto.v1.RefusalH\x00\x12&\n\x04hold\x18\x04 \x01(\x0b\x32\x16.rarefed_proto.v1.HoldH\x00\x12\x14\n\x0c\x63oming_bytes\x18\r \x01(\r\x12)\n\x07tensors\x18\x0e \x03(\x0b\x32\x18.rarefed_proto.v1.Tensor\x12\x0c\n\x04more\x18\x0f \x01(\x08\x42\t\n\x07subject\"\xf5\x01\n\x0f\x41ggregatorFrame\x12,\n\x07welcome\x18\x01 \x01(\x0b\x32\x19.rarefed_proto.v1.WelcomeH\x00\x12&\n\x04task\x18\x02 \x01(\x0b\x32\x16.rarefed_proto.v1.TaskH\x00\x12\x32\n\nwithdrawal\x18\x03 \x01(\x0b\x32\x1c.rarefed_proto.v1.WithdrawalH\x00\x12\x14\n\x0c\x63oming_bytes\x18\r \x01(\r\x12)\n\x07tensors\x18\x0e \x03(\x0b\x32\x18.rarefed_proto.v1.Tensor\x12\x0c\n\x04more\x18\x0f \x01(\x08\x42\t\n\x07subject\"!\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"3\n\x07Welcome\x12\x0f\n\x07run_ids\x18\x01 \x03(\t\x12\x17\n\x0f\x64\x65leted_run_ids\x18\x02 \x03(\t\",\n\x06Ticket\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x81\x01\n\x04Task\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\r\n\x05\x62rief\x18\x02 \x01(\t\x12\x31\n\x07masking\x18\x03 \x01(\x0b\x32 .rarefed_proto.v1.MaskingRequest\x12\r\n\x05proof\x18\x04 \x01(\t\"=\n\nWithdrawal\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x02 \x01(\x08\x12\x0e\n\x06\x65nding\x18\x03 \x01(\t\"\xaf\x01\n\x06\x41nswer\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\x0e\n\x06report\x18\x02 \x01(\t\x12/\n\x07masking\x18\x03 \x01(\x0b\x32\x1e.rarefed_proto.v1.MaskingReply\x12\r\n\x05stamp\x18\x04 \x01(\x0c\x12\x13\n\x0b\x65ndorsement\x18\x05 \x01(\x0c\x12\x16\n\x0e\x63\x61rd_signature\x18\x06 \x01(\x0c\"\x8f\x01\n\x07Refusal\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12(\n\x06remedy\x18\x03 \x01(\x0e\x32\x18.rarefed_proto.v1.Remedy\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x12\n\nsalt_token\x18\x05 \x01(\x0c\"N\n\x04Hold\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x18.rarefed_proto.v1.Ticket\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t*Y\n\x05\x44Type\x12\x16\n\x12\x44_TYPE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44_TYPE_FLOAT32\x10\x01\x12\x10\n\x0c\x44_TYPE_INT64\x10\x02\x12\x12\n\x0e\x44_TYPE_FLOAT64\x10\x03*g\n\x06Remedy\x12\x16\n\x12REMEDY_UNSPECIFIED\x10\x00\x12\x13\n\x0fREMEDY_NEW_KEYS\x10\x01\x12\x19\n\x15REMEDY_NEW_RANDOMNESS\x10\x02\x12\x15\n\x11REMEDY_SEND_STATE\x10\x03\x32\xbf\x02\n\x11\x46\x65\x64\x65rationService\x12H\n\x05\x45nrol\x12\x1e.rarefed_proto.v1.EnrolRequest\x1a\x1f.rarefed_proto.v1.EnrolResponse\x12H\n\x05Renew\x12\x1e.rarefed_proto.v1.RenewRequest\x1a\x1f.rarefed_proto.v1.RenewResponse\x12H\n\x05Probe\x12\x1e.rarefed_proto.v1.ProbeRequest\x1a\x1f.rarefed_proto.v1.ProbeResponse\x12L\n\x06\x41ttend\x12\x1b.rarefed_proto.v1.NodeFrame\x1a!.rarefed_proto.v1.AggregatorFrame(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rarefed_proto.v1.federation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DTYPE']._serialized_start=1625
-  _globals['_DTYPE']._serialized_end=1714
-  _globals['_REMEDY']._serialized_start=1716
-  _globals['_REMEDY']._serialized_end=1819
+  _globals['_DTYPE']._serialized_start=1669
+  _globals['_DTYPE']._serialized_end=1758
+  _globals['_REMEDY']._serialized_start=1760
+  _globals['_REMEDY']._serialized_end=1863
   _globals['_ENROLREQUEST']._serialized_start=87
   _globals['_ENROLREQUEST']._serialized_end=152
   _globals['_ENROLRESPONSE']._serialized_start=154
@@ -51,25 +51,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TENSOR']._serialized_start=319
   _globals['_TENSOR']._serialized_end=410
   _globals['_NODEFRAME']._serialized_start=413
-  _globals['_NODEFRAME']._serialized_end=664
-  _globals['_AGGREGATORFRAME']._serialized_start=667
-  _globals['_AGGREGATORFRAME']._serialized_end=890
-  _globals['_HELLO']._serialized_start=892
-  _globals['_HELLO']._serialized_end=925
-  _globals['_WELCOME']._serialized_start=927
-  _globals['_WELCOME']._serialized_end=978
-  _globals['_TICKET']._serialized_start=980
-  _globals['_TICKET']._serialized_end=1024
-  _globals['_TASK']._serialized_start=1027
-  _globals['_TASK']._serialized_end=1156
-  _globals['_WITHDRAWAL']._serialized_start=1158
-  _globals['_WITHDRAWAL']._serialized_end=1219
-  _globals['_ANSWER']._serialized_start=1222
-  _globals['_ANSWER']._serialized_end=1397
-  _globals['_REFUSAL']._serialized_start=1400
-  _globals['_REFUSAL']._serialized_end=1543
-  _globals['_HOLD']._serialized_start=1545
-  _globals['_HOLD']._serialized_end=1623
-  _globals['_FEDERATIONSERVICE']._serialized_start=1822
-  _globals['_FEDERATIONSERVICE']._serialized_end=2141
+  _globals['_NODEFRAME']._serialized_end=686
+  _globals['_AGGREGATORFRAME']._serialized_start=689
+  _globals['_AGGREGATORFRAME']._serialized_end=934
+  _globals['_HELLO']._serialized_start=936
+  _globals['_HELLO']._serialized_end=969
+  _globals['_WELCOME']._serialized_start=971
+  _globals['_WELCOME']._serialized_end=1022
+  _globals['_TICKET']._serialized_start=1024
+  _globals['_TICKET']._serialized_end=1068
+  _globals['_TASK']._serialized_start=1071
+  _globals['_TASK']._serialized_end=1200
+  _globals['_WITHDRAWAL']._serialized_start=1202
+  _globals['_WITHDRAWAL']._serialized_end=1263
+  _globals['_ANSWER']._serialized_start=1266
+  _globals['_ANSWER']._serialized_end=1441
+  _globals['_REFUSAL']._serialized_start=1444
+  _globals['_REFUSAL']._serialized_end=1587
+  _globals['_HOLD']._serialized_start=1589
+  _globals['_HOLD']._serialized_end=1667
+  _globals['_FEDERATIONSERVICE']._serialized_start=1866
+  _globals['_FEDERATIONSERVICE']._serialized_end=2185
 # @@protoc_insertion_point(module_scope)

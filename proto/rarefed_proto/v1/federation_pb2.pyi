@@ -227,7 +227,7 @@ Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
 @_typing.final
 class NodeFrame(_message.Message):
     """A message is one frame with a subject, then frames without one for as long as `more` is set.
-    An empty frame between messages is a heartbeat.
+    A frame with neither subject nor tensors is a heartbeat. It may give the next frame's size.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -236,8 +236,10 @@ class NodeFrame(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
+    COMING_BYTES_FIELD_NUMBER: _builtins.int
     TENSORS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    coming_bytes: _builtins.int
     more: _builtins.bool
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -256,12 +258,13 @@ class NodeFrame(_message.Message):
         answer: Global___Answer | None = ...,
         refusal: Global___Refusal | None = ...,
         hold: Global___Hold | None = ...,
+        coming_bytes: _builtins.int = ...,
         tensors: _abc.Iterable[Global___Tensor] | None = ...,
         more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "hello", b"hello", "hold", b"hold", "refusal", b"refusal", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "hello", b"hello", "hold", b"hold", "more", b"more", "refusal", b"refusal", "subject", b"subject", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "coming_bytes", b"coming_bytes", "hello", b"hello", "hold", b"hold", "more", b"more", "refusal", b"refusal", "subject", b"subject", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["hello", "answer", "refusal", "hold"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
@@ -276,8 +279,10 @@ class AggregatorFrame(_message.Message):
     WELCOME_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     WITHDRAWAL_FIELD_NUMBER: _builtins.int
+    COMING_BYTES_FIELD_NUMBER: _builtins.int
     TENSORS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    coming_bytes: _builtins.int
     more: _builtins.bool
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
@@ -293,12 +298,13 @@ class AggregatorFrame(_message.Message):
         welcome: Global___Welcome | None = ...,
         task: Global___Task | None = ...,
         withdrawal: Global___Withdrawal | None = ...,
+        coming_bytes: _builtins.int = ...,
         tensors: _abc.Iterable[Global___Tensor] | None = ...,
         more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject", "task", b"task", "welcome", b"welcome", "withdrawal", b"withdrawal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "subject", b"subject", "task", b"task", "tensors", b"tensors", "welcome", b"welcome", "withdrawal", b"withdrawal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coming_bytes", b"coming_bytes", "more", b"more", "subject", b"subject", "task", b"task", "tensors", b"tensors", "welcome", b"welcome", "withdrawal", b"withdrawal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["welcome", "task", "withdrawal"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from rarefed_shared.arrays import Doubles, Floats, Indices
+from rarefed_shared.model.slots import Slots
 
 if TYPE_CHECKING:
     from rarefed_shared.model.onnx_graph import Graph
@@ -62,6 +63,14 @@ class Network:
                 np.maximum(x, 0, out=x)
             scores[:, part] = (x @ last).T
         return scores + last_bias[:, None]
+
+    def raw_of_slots(self, weights: Floats, slots: Slots, rows: Indices) -> Doubles:
+        """As `raw`."""
+        (matrix, bias), *later = self.layers(weights)
+        x = slots.times(matrix, rows) + bias
+        for matrix, bias in later:
+            x = np.maximum(x, 0, out=x) @ matrix + bias
+        return np.ascontiguousarray(x.T, float)
 
     def parts(self, weights: Floats, inputs: Floats, usual: Floats, toward: Doubles) -> Doubles:
         """By DeepLIFT's rescale rule (Shrikumar et al., 2017): each unit passes on the share of its

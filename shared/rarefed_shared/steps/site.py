@@ -7,6 +7,7 @@ from rarefed_shared.arrays import Doubles, Floats, Indices, Mask, Outcomes, Tens
 from rarefed_shared.formulas.checks import Watch
 from rarefed_shared.model.inputs import Columns, Scaling
 from rarefed_shared.model.network import Network
+from rarefed_shared.model.slots import Slots
 from rarefed_shared.steps.context import Context, Findings
 from rarefed_shared.training import Settings
 
@@ -31,6 +32,7 @@ TRAINING, TEST, EVERY_ROW = Rows("training"), Rows("test"), Rows("training", who
 class Inputs(NamedTuple):
     scaling: Scaling
     matrix: Floats  # (all the site's rows × inputs)
+    slots: Slots | None  # the same rows, where that is quicker
 
 
 class SiteRows(Protocol):

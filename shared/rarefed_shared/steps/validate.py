@@ -91,7 +91,7 @@ class Validate(Step):
         return Masking((), None, "pooled")
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        inputs, panels = site.inputs(context.findings).matrix, self._panels(context)
+        (_, inputs, slots), panels = site.inputs(context.findings), self._panels(context)
         most = _VALIDATED_ROWS // sum(map(len, panels))
         held_out = [[site.rows(Rows("validation", (c.fold,)))[:most] for c in p] for p in panels]
         outcomes = [site.y[np.concatenate(rows)] for rows in held_out]
@@ -111,7 +111,12 @@ class Validate(Step):
             ):
                 if member:
                     name = candidate_model(member[1], check.held_out, member[2], self.round)
-                    scored.append(network_for(context, member[0]).raw(tensors[name], inputs, rows))
+                    network = network_for(context, member[0])
+                    scored.append(
+                        network.raw_of_slots(tensors[name], slots, rows)
+                        if slots
+                        else network.raw(tensors[name], inputs, rows)
+                    )
                 elif additive := context.findings.additive:
                     weights = members.additive_weights(context, tensors, check.held_out)
                     scored.append(additive.raw(weights, inputs, rows))

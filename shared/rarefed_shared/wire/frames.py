@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import InputError
-from rarefed_shared.wire.link import HEARTBEAT_SECONDS
+from rarefed_shared.wire.link import HEARTBEAT_SECONDS, PATIENCE_SECONDS, SLOWEST_BYTES
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18
 _OF_THE_LINK = (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError)
+_UNANNOUNCED_BYTES = (PATIENCE_SECONDS - 2 * HEARTBEAT_SECONDS) * SLOWEST_BYTES
 _MISMATCH = "a tensor's bytes do not match its type and shape"
 
 
@@ -51,7 +52,7 @@ def to_frames[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
 async def write_all[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
     write: Callable[[Frame], Awaitable[None]],
     next_message: Callable[[], Awaitable[tuple[Frame, Tensors]]],
-    heartbeat: Frame,
+    kind: type[Frame],
 ) -> None:
     """For ever. `next_message` must lose nothing if it is cancelled."""
     while True:
@@ -59,10 +60,35 @@ async def write_all[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
             async with asyncio.timeout(HEARTBEAT_SECONDS):
                 message = await next_message()
         except TimeoutError:
-            message = heartbeat, {}
+            message = kind(), {}
         for frame in to_frames(*message):
+            if (size := frame.ByteSize()) > _UNANNOUNCED_BYTES:
+                await write(kind(coming_bytes=size))
             await write(frame)
         del message, frame  # or an idle stream would keep its tensors in memory
+
+
+async def watched[Frame: (pb.NodeFrame, pb.AggregatorFrame)](
+    frames: AsyncIterable[Frame], give_up: Callable[[], object]
+) -> AsyncIterator[Frame]:
+    """The frames but for heartbeats. It calls `give_up` if they stop."""
+    seconds_left: float = PATIENCE_SECONDS
+
+    async def watch() -> None:
+        nonlocal seconds_left
+        while seconds_left > 0:  # counted, so that a stall of this process is not taken for silence
+            await asyncio.sleep(2)
+            seconds_left -= 2
+        give_up()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        async for frame in frames:
+            seconds_left = PATIENCE_SECONDS + frame.coming_bytes / SLOWEST_BYTES
+            if frame.tensors or frame.WhichOneof("subject"):
+                yield frame
+    finally:
+        watcher.cancel()
 
 
 def log_if_unforeseen(end: BaseException | None) -> bool:

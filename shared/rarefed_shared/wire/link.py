@@ -1,28 +1,25 @@
 """Settings that both ends of the gRPC link must share.
 
-Any byte that arrives shows that a link lives. A ping's reply would not do, since on a slow link it
-queues behind the data. An end that only sends gets its bytes from the other's heartbeats.
+Frames show that a link lives. gRPC's own pings cannot, since on a slow link their replies queue
+behind the data, and it takes no other bytes for a sign of life. They only clear away connections.
 """
 
 PROTOCOL_VERSION = 2
 
 HEARTBEAT_SECONDS = 4  # an end with nothing to send sends an empty frame this often
-PATIENCE_SECONDS = 20  # for the first byte after a ping, and for any short call
+PATIENCE_SECONDS = 24  # for the next frame, and for any short call
+SLOWEST_BYTES = 4000  # a second. A large frame is announced, and gets this much longer
 
-_PING_SECONDS = 6  # of silence, after which an end pings
-_LONGEST_QUEUE_SECONDS = 1800  # for a ping's own reply
+_PING_SECONDS, _LONGEST_QUEUE_SECONDS = 60, 1800
 
 Options = list[tuple[str, int | str]]
 
 _BOTH: Options = [
     ("grpc.keepalive_time_ms", _PING_SECONDS * 1000),
-    ("grpc.keepalive_timeout_ms", PATIENCE_SECONDS * 1000),
+    ("grpc.keepalive_timeout_ms", _LONGEST_QUEUE_SECONDS * 1000),
     ("grpc.http2.ping_timeout_ms", _LONGEST_QUEUE_SECONDS * 1000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
-    # A probe of the bandwidth is a ping too, and no other is sent while it is stuck in a queue.
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 8 << 20),
 ]
 CLIENT_OPTIONS: Options = [
     *_BOTH,

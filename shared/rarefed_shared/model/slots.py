@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefed_shared.arrays import Floats
-from rarefed_shared.balanced_mixup import Mix
-from rarefed_shared.model.inputs import Columns, encode
-from rarefed_shared.steps.site import Inputs
+from rarefed_shared.arrays import Floats, Indices
+from rarefed_shared.model.inputs import Columns, Scaling, encode
 
+_BLOCK_ROWS = 256
 _MANY_VALUES = 16
 _SAVING = 10  # inputs for each slot, from which slots are quicker than a dense product
 
@@ -24,22 +23,23 @@ class Slots(NamedTuple):
     values: Floats  # likewise
     patterns: Floats  # (patterns × inputs)
 
-    def mixed(self, mix: Mix) -> tuple[NDArray[np.int32], Floats]:
-        """A mix of two rows has the slots of both, each by its share."""
-        places, values = self.places[mix.first], self.values[mix.first]
-        if mix.second is None or mix.share is None:
-            return places, values
-        share = mix.share[:, None]
-        return (
-            np.hstack([places, self.places[mix.second]]),
-            np.hstack([share * values, (1 - share) * self.values[mix.second]]),
-        )
+    def times(self, matrix: Floats, rows: Indices) -> Floats:
+        """The product of these rows and an (inputs × units) matrix."""
+        stood_for = np.vstack([matrix, self.patterns @ matrix])
+        product = np.empty((len(rows), matrix.shape[1]), np.float32)
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            own = rows[start : start + _BLOCK_ROWS]
+            taken = stood_for.take(self.places.take(own, axis=0), axis=0)
+            product[start : start + _BLOCK_ROWS] = (self.values.take(own, axis=0)[:, None] @ taken)[
+                :, 0
+            ]
+        return product
 
 
-def of(columns: Columns, inputs: Inputs) -> Slots | None:
-    """None where they would save little."""
-    (rows, count), levels = inputs.matrix.shape, dict[str, list[int]]()
-    for place, one in enumerate(inputs.scaling):
+def of(columns: Columns, scaling: Scaling, matrix: Floats) -> Slots | None:
+    """Of the encoded `matrix`. None where they would save little."""
+    (rows, count), levels = matrix.shape, dict[str, list[int]]()
+    for place, one in enumerate(scaling):
         if one.level is not None:
             levels.setdefault(one.feature, []).append(place)
     many = {name: own for name, own in levels.items() if len(own) >= _MANY_VALUES}
@@ -48,14 +48,13 @@ def of(columns: Columns, inputs: Inputs) -> Slots | None:
         return None
     patterns = np.zeros((1 + len(many), count), np.float32)
     places = [np.tile(np.append(others, count), (rows, 1))]
-    values = [inputs.matrix[:, others], np.ones((rows, 1), np.float32)]
+    values = [matrix[:, others], np.ones((rows, 1), np.float32)]
     for pattern, (name, own) in enumerate(many.items(), 1):
-        scaling = tuple(inputs.scaling[place] for place in own)
-        absent, gap = encode({name: np.array([-1, np.nan])}, scaling)
+        absent, gap = encode({name: np.array([-1, np.nan])}, tuple(scaling[one] for one in own))
         patterns[0, own], patterns[pattern, own] = absent, gap - absent
         is_gap = np.isnan(columns[name])
         taken = np.array(own)[np.nan_to_num(columns[name]).astype(np.intp)]
-        present = inputs.matrix[np.arange(rows), taken] - patterns[0, taken]
+        present = matrix[np.arange(rows), taken] - patterns[0, taken]
         places.append(np.where(is_gap, count + pattern, taken))
         values.append(np.where(is_gap, 1, present))
     return Slots(
