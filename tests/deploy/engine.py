@@ -34,10 +34,10 @@ network_config_dir = "{folder}/networks"
 _STORAGE_CONF = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/images"\nrunroot = "{run}"\n'
 
 _TAGS = {
-    "aggregator": ["rarefed-aggregator:0.1.0", "rarefed-aggregator", "rarefed-password"]
+    "aggregator": ["rarefed-aggregator:0.2.0", "rarefed-aggregator", "rarefed-password"]
     + [f"rarefed-coordinator-{name}" for name in ("aggregator", "password")],
     "node": [
-        "rarefed-node:0.1.0",
+        "rarefed-node:0.2.0",
         "rarefed-site-node",
         *(f"rarefed-site-{n}" for n in range(1, 5)),
     ],

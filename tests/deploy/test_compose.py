@@ -64,9 +64,9 @@ def test_the_images(engine):
             check=False,
         ).returncode
 
-    assert has("rarefed-node:0.1.0", "numba") and has("rarefed-aggregator", "rarefed_aggregator")
-    assert not has("rarefed-node:0.1.0", "torch") and not has("rarefed-aggregator", "numba")
-    find = ("--entrypoint=find", "rarefed-node:0.1.0", "/opt", "/state", "-name", "*.nbc")
+    assert has("rarefed-node:0.2.0", "numba") and has("rarefed-aggregator", "rarefed_aggregator")
+    assert not has("rarefed-node:0.2.0", "torch") and not has("rarefed-aggregator", "numba")
+    find = ("--entrypoint=find", "rarefed-node:0.2.0", "/opt", "/state", "-name", "*.nbc")
     assert engine.run("podman", "run", "--rm", "--network=none", *find).stdout == ""
     print(engine.run("podman", "images").stdout)
 

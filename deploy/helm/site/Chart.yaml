@@ -2,8 +2,8 @@ apiVersion: v2
 name: site
 description: A hospital's Rarefed node
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.25.0-0"
 dependencies:
-  - {name: base, version: 0.1.0}
+  - {name: base, version: 0.2.0}

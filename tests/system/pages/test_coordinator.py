@@ -199,7 +199,7 @@ def test_invitations_tokens_the_audit_log_and_a_viewer(stack):
         token = page.locator("pre").inner_text()
         audit(page)
         follow(page, "Audit log")
-        expect(page.get_by_role("row").nth(1)).to_contain_text("create viewer token")
+        expect(page.get_by_role("row").first).to_contain_text("create viewer token")
         expect(page.get_by_role("row").filter(has_text="invite siteSt. Mary's")).to_have_count(2)
         audit(page)
 
