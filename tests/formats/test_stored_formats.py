@@ -18,7 +18,7 @@ from rarefed_shared.errors import RarefedError
 from tests.support import cohorts, postgres
 
 
-@pytest.mark.parametrize("version", ["1"])
+@pytest.mark.parametrize("version", ["1", "2"])
 def test_stored_state_opens_and_its_runs_go_on(stack, tmp_path, version):
     shutil.unpack_archive(Path(__file__).with_name(f"{version}.tar.xz"), tmp_path, filter="data")
     then, rows = (
@@ -35,6 +35,9 @@ def test_stored_state_opens_and_its_runs_go_on(stack, tmp_path, version):
     assert len(list(client.rounds(run.id))) == run.round
     node, _ = (stack.node(name, moved=True) for name in ("north", "south"))
     assert len(list(node.ledger(run.id))) == then["ledger_entries"]
+    for other in then.get("others", ()):  # a regression, a description and a private run
+        assert_holds(client.run(other["id"]).model_dump(mode="json"), other)
+    assert node.status().budget.spent == then.get("spent", 0)
     predicted = node.predict(json.loads(rows.to_json(orient="records")), run.id)
     np.testing.assert_allclose([one.risk for one in predicted], then["risks"], atol=1e-5)
 
