@@ -23,6 +23,10 @@ _HOPE = 4
 # deviations, each further one is charged as this much loss.
 _HARMLESS_MEMORY, _MEMORY_CHARGE = 0.45, 0.3
 
+# Memory grows with training. So a candidate goes at once if its charge for that exceeds the best's
+# by this share of the best's loss. On fewer rows, such a candidate can still win.
+_HOPELESS_MEMORY, _ROWS_TO_TELL = 0.1, 2000
+
 
 def trial(
     candidate: int, settings: Settings, rounds: int, rows: int, summed: Doubles, memory: float
@@ -51,10 +55,13 @@ def trial(
     )
 
 
+def _for_memory(one: Trial) -> float:
+    return _MEMORY_CHARGE * max((one.memory or 0) - _HARMLESS_MEMORY, 0)
+
+
 def charged(one: Trial) -> float:
     """Its loss, with hidden layers charged for the luck that more tries bring, and for memory."""
-    excess = max((one.memory or 0) - _HARMLESS_MEMORY, 0)
-    return one.loss + len(one.hidden) / (one.rows or 1) + _MEMORY_CHARGE * excess
+    return one.loss + len(one.hidden) / (one.rows or 1) + _for_memory(one)
 
 
 def standing(before: Standing, judged: Sequence[Trial]) -> Standing:
@@ -66,6 +73,11 @@ def standing(before: Standing, judged: Sequence[Trial]) -> Standing:
     best, behind = min(judged, key=charged), dict[int, float | None]()
     for one in judged[bool(before.best) :]:
         gap, was = charged(one) - charged(best), before.behind[one.candidate]
-        if was is None or _HOPE * (was - (charged(one) - charged(judged[0]))) > gap:
+        if was is None:
+            excess = _for_memory(one) - _for_memory(best)
+            has_hope = (one.rows or 0) < _ROWS_TO_TELL or excess <= _HOPELESS_MEMORY * best.loss
+        else:
+            has_hope = _HOPE * (was - (charged(one) - charged(judged[0]))) > gap
+        if has_hope:
             behind[one.candidate] = gap
     return Standing(behind=behind, best=best)
