@@ -9,6 +9,7 @@ if __name__ == "__main__":
     from tests.benchmarks import (
         accuracy,
         breadth,
+        features,
         federation,
         local,
         pages,
@@ -36,6 +37,7 @@ if __name__ == "__main__":
         shapes.shapes,
         shapes.delay,
         shapes.large_regression,
+        features.features,
         breadth.breadth,
         pages.pages,
         accuracy.accuracy,

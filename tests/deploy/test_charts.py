@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -151,6 +152,21 @@ def test_helm_and_kubectl_wait_for_an_install_and_an_update_with_a_standby(engin
         containers = mark_ready()
         assert [one["image"] for one in containers] == [f"rarefed-aggregator:{tag}"] * 2
         assert "RAREFED_REPLICA_HOST" in [one["name"] for one in containers[0]["env"]]
+
+
+def test_the_manuals_commands_install_both_charts(engine, kubectl, tmp_path):
+    blocks = re.findall(r"```sh\n(kubectl.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S)
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    (tmp_path / "invitation").write_text("an invitation")
+    (tmp_path / "site.yaml").write_text("source: /data/patients.csv\n")
+    where = {"KUBECONFIG": str(kubectl.config), "KUBECACHEDIR": str(tmp_path / "cache")}
+    engine.run("bash", "-e", "-c", "".join(blocks), cwd=tmp_path, env=where)
+    used = kubectl("get", "deploy", "hub-coordinator", "north-site", "-ojson").stdout
+    assert json.loads(kubectl("get", "secret", "rarefed", "-ojson").stdout)["data"].keys() == set(
+        re.findall(r'"key": "(.*)",\s*"name": "rarefed"', used)
+    )
+    kubectl("get", "secret", re.search(r'"secretName": "(.*)"', used)[1])
+    engine.run("helm", "uninstall", "hub", "north", env=where)
 
 
 @pytest.mark.parametrize(("chart", "values"), VARIANTS[1:])
