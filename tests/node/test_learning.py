@@ -202,7 +202,7 @@ def test_an_approval_to_score_claims_no_training_and_one_of_two_sites_warns(tmp_
     trains, scores = (
         " ".join(world.states[n].approvals.newest(0, 1)[0][1].summary) for n in ("north", "west")
     )
-    assert "the other can work out this site's part" in trains
+    assert "the other site can work out this site's part" in trains
     assert (
         not {"Trains", "Masked:", "weights"} & set(scores.split()) and "its test figures" in scores
     )
