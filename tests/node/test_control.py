@@ -3,16 +3,16 @@
 import hashlib
 import json
 import struct
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
 import pandas as pd
 import pytest
-from structlog.testing import capture_logs
 
 from rarefed import load_model
 from rarefed_aggregator.coordinator import Coordinator
-from rarefed_node import task_queue
+from rarefed_node import responder, task_queue
 from rarefed_node.gate.gate import Gate
 from rarefed_shared.errors import InputError
 from tests.support import cohorts
@@ -160,9 +160,9 @@ def test_snapshots_of_deleted_runs_are_pruned_and_still_count(stack):
 def test_a_run_waits_quietly_for_a_few_cells_to_be_mended(stack, received, monkeypatch):
     monkeypatch.setattr(task_queue, "_RETRY_SECONDS", 0.01)
     node = one_site(stack, cohorts.frame(300).assign(sex=["x"] + ["male"] * 299))
-    with capture_logs() as logs:
-        run = stack.client.start(cohorts.quick())
-        until(lambda: sum(one["event"] == "task held" for one in logs) > 2)
+    monkeypatch.setattr(responder, "log", log := Mock())
+    run = stack.client.start(cohorts.quick())
+    until(lambda: log.warning.call_count > 2)
     assert len(list(node.ledger(run.id))) == 1
     assert stack.client.run(run.id).waiting_codes == {"north": "approval"} and len(received) == 1
     until(lambda: 'column "sex": some values' in node.status().work[0].state)

@@ -199,10 +199,9 @@ def test_an_approval_to_score_claims_no_training_and_one_of_two_sites_warns(tmp_
     world.begin(cohorts.quick(), ["north", "south"]).advance()
     world.command(commands.score(world.run, world.checkpoint, "west"))
     world.advance()
-    trains, scores = (
-        " ".join(world.states[n].approvals.newest(0, 1)[0][1].summary) for n in ("north", "west")
-    )
-    assert "the other site can work out this site's part" in trains
+    trains, scores = (world.states[n].approvals.newest(0, 1)[0][1] for n in ("north", "west"))
+    assert "the other site can work out this site's part" in " ".join(trains.unusual)
+    scores = " ".join(scores.summary)
     assert (
         not {"Trains", "Masked:", "weights"} & set(scores.split()) and "its test figures" in scores
     )
