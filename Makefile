@@ -30,7 +30,7 @@ demo: $(PLAIN) ## Federate the four UCI heart-disease hospitals
 		--table out/heart.csv --site-column dataset --out out/demo
 
 test: $(READY) ## Run the unit and service tests
-	$(BIN)/pytest -n 2 --ignore tests/system --ignore tests/deploy --ignore tests/windows -m "not slow"
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/system --ignore tests/deploy --ignore tests/windows -m "not slow"
 
 test-system: $(READY) ## Run the slow tests: real processes, faults, a browser and real data
 	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/deploy --ignore tests/windows -m slow
