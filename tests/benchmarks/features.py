@@ -64,6 +64,7 @@ def _explanations(client, node, folder, rows):
     run = next(client.runs())
     client.export(run.id, model := folder / "model")
     rows.to_csv(table := folder / "patients.csv", index=False)
+    cohorts.backdate(table)
     patients = json.loads(rows[list(cohorts.FEATURES)].to_json(orient="records"))
     body = {"run_id": run.id, "patients": patients, "explain": True}
     _timed(
