@@ -1,5 +1,8 @@
 """Who the node is and whom it dials. Its key is made here and never leaves."""
 
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -81,9 +84,19 @@ def enrolment_key(state: Path) -> tuple[str, bytes]:
     return pem, signed.public_bytes(serialization.Encoding.PEM)
 
 
-def dial(credential: Invitation, address: str, proxy: str | None) -> grpc.aio.Channel:
+@contextlib.asynccontextmanager
+async def dial(
+    credential: Invitation, address: str, proxy: str | None
+) -> AsyncIterator[grpc.aio.Channel]:
+    """A channel for the block. If the task is cancelled meanwhile, the block ends cancelled,
+    though gRPC swallows a cancellation that meets a call as it fails."""
     tls = grpc.ssl_channel_credentials(
         credential.authority.encode(), credential.key.encode(), credential.certificate.encode()
     )
     options = [*CLIENT_OPTIONS, *proxies.channel_options(proxies.for_address(address, proxy))]
-    return grpc.aio.secure_channel(address, tls, options)
+    try:
+        async with grpc.aio.secure_channel(address, tls, options) as channel:
+            yield channel
+    finally:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError

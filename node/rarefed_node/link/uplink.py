@@ -167,10 +167,7 @@ class Uplink:
                         self._tasks.prune([head.withdrawal.run_id] * head.withdrawal.deleted)
                 del head, tensors
         except asyncio.CancelledError:
-            # gRPC also reports a call that it cancelled itself in this way.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise TimeoutError from None
+            raise TimeoutError from None  # the call was given up; `dial` tells if the task was
         finally:
             sender.cancel()
             await asyncio.gather(sender, return_exceptions=True)
