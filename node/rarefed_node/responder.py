@@ -69,6 +69,11 @@ def parse(content: str) -> Brief:
         raise TamperingError(f"the task is not valid: {describe(error.errors())}") from None
 
 
+def _held(task: pb.Task, hold: Hold, retry: bool) -> Reply:
+    message = pb.Hold(ticket=task.ticket, reason=hold.message, code=hold.code)
+    return Reply(pb.NodeFrame(hold=message), {}, retry)
+
+
 def _phases_of(brief: Brief) -> Collection[int]:
     keys = (masking.PHASE_CHANNEL, masking.PHASE_DEAL) if brief.plan.mode == "together" else ()
     return (
@@ -92,7 +97,6 @@ class Responder:
         self._state = state
         self.stop = threading.Event()
         self._worker, self._follower = Worker(state, self.stop), Follower()
-        self._told: pb.Hold | None = None
         self._noted: dict[str, object] = {}  # so that a step that changes no standing writes none
 
     def keep_only(self, run_ids: set[str], endings: Mapping[str, Ending]) -> None:
@@ -117,28 +121,32 @@ class Responder:
         self, identity: Identity, task: pb.Task, tensors: Tensors, told: pb.Hold | None = None
     ) -> Reply | None:
         """None if the work was interrupted. `told` is the hold that was last sent for the task."""
-        self._told = told
         try:
-            try:
-                return self._respond(identity, task, tensors)
-            except NotNowError as error:
-                log.warning("task held", cause=str(error))
-                own = Standing("waiting", error.hold.code, str(error))
-                return self._hold(task, error.hold, own)
-            except (DataError, limits.RowsRefusedError) as error:
-                return self._tell_of(task, error)
-            except RedoError as error:
-                return self._ask_again(task, error)
-            except StoppedError, UnavailableError, OSError:
-                raise
-            except Exception as error:
-                return self._refuse(task, error)
+            reply = self._answer_or_object(identity, task, tensors)
+            if reply.frame.HasField("hold") and (hold := reply.frame.hold) != told:
+                self._record(reply, "hold", json.dumps({"reason": hold.reason, "code": hold.code}))
         except StoppedError:
             return None
         except (UnavailableError, OSError) as error:
             # It has no ledger entry, since the ledger is what cannot be written.
             log.error("cannot write state", cause=getattr(error, "strerror", None) or str(error))
-            return self._held(task, _DISK_FULL, retry=True)
+            reply = _held(task, _DISK_FULL, retry=True)
+        return replace(reply, is_told=reply.frame.HasField("hold") and reply.frame.hold == told)
+
+    def _answer_or_object(self, identity: Identity, task: pb.Task, tensors: Tensors) -> Reply:
+        try:
+            return self._respond(identity, task, tensors)
+        except NotNowError as error:
+            log.warning("task held", cause=str(error))
+            return self._hold(task, error.hold, Standing("waiting", error.hold.code, str(error)))
+        except (DataError, limits.RowsRefusedError) as error:
+            return self._tell_of(task, error)
+        except RedoError as error:
+            return self._ask_again(task, error)
+        except StoppedError, UnavailableError, OSError:
+            raise
+        except Exception as error:
+            return self._refuse(task, error)
 
     def _respond(self, identity: Identity, task: pb.Task, sent: Tensors) -> Reply:
         with self._state.store.transaction() as db:
@@ -254,13 +262,7 @@ class Responder:
     def _hold(self, task: pb.Task, hold: Hold, fault: Standing | None = None) -> Reply:
         """After a `fault` at the site, the task is tried again until that has been mended."""
         self._stand(task, fault or Standing("waiting", hold.code))
-        figures = json.dumps({"reason": hold.message, "code": hold.code})
-        reply = self._held(task, hold, retry=bool(fault))
-        return reply if reply.is_told else self._record(reply, "hold", figures)
-
-    def _held(self, task: pb.Task, hold: Hold, retry: bool) -> Reply:
-        message = pb.Hold(ticket=task.ticket, reason=hold.message, code=hold.code)
-        return Reply(pb.NodeFrame(hold=message), {}, retry, message == self._told)
+        return _held(task, hold, retry=bool(fault))
 
     def _ask_again(self, task: pb.Task, error: RedoError) -> Reply:
         refusal = pb.Refusal(
