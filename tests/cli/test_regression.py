@@ -72,6 +72,15 @@ def test_a_logistic_regression_however_rows_are_dealt(tmp_path, deal):
         commands.extend(world.run, world.checkpoint, 1)
 
 
+def test_sites_with_several_blocks_of_rows(tmp_path):
+    rows = cohorts.frame(20_000).dropna()
+    run = finish(studies.world(tmp_path, dealt(rows, "skewed")), regression())
+    terms = sm.add_constant(design(rows)).rename(columns={"const": "intercept"})
+    exact = sm.Logit(rows.outcome, terms).fit(disp=False)
+    check(run, exact.params, exact.bse)
+    assert run.regression.rows == len(rows)
+
+
 def test_the_equation_can_be_validated_as_it_is_and_the_folds_are_exact(tmp_path):
     tables = {name: rows.dropna() for name, rows in cohorts.frames().items()}
     world = studies.world(tmp_path, tables, OPEN_POLICY)

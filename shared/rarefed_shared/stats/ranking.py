@@ -18,8 +18,10 @@ def _below(values: Doubles, points: Doubles, weights: Doubles | None, ties: floa
     else:
         order = np.argsort(values)
         ranked, sums = values[order], np.append(0, np.cumsum(weights[order]))
-    under, up_to = (sums[np.searchsorted(ranked, points, side)] for side in _SIDES)
-    return under + ties * (up_to - under)
+    rising, below = np.argsort(points), np.empty(len(points))  # a search in order stays in cache
+    under, up_to = (sums[np.searchsorted(ranked, points[rising], side)] for side in _SIDES)
+    below[rising] = under + ties * (up_to - under)
+    return below
 
 
 class Ranking(NamedTuple):

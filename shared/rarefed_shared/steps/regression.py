@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rarefed_shared.arrays import Tensors
+from rarefed_shared.arrays import Doubles, Indices, Tensors
 from rarefed_shared.formulas import checks
 from rarefed_shared.formulas.checks import Watch
 from rarefed_shared.notices import Activity
@@ -20,6 +20,7 @@ from rarefed_shared.steps.step import Cost, Masking, UncheckedStep, Work
 from rarefed_shared.sums import Part, Term
 
 POINTS, COVARIANCE = "regression points", "covariance"  # tensors
+_BLOCK_ROWS = 4096  # so that a block of the design stays in the processor's cache
 
 
 def has_firth(context: Context) -> bool:
@@ -145,25 +146,31 @@ class Derive(_RegressionStep):
         return Cost(float(rows) * (equations * terms) ** 2, equations * terms)
 
     def work(self, context: Context, attempt: Attempt, site: SiteRows, tensors: Tensors) -> Work:
-        rows, inputs = site.rows(TRAINING), site.inputs(context.findings).matrix
-        design = np.ones((len(rows), self.shape(context)[2]))
-        design[:, : inputs.shape[1]] = inputs[rows]
-        weights = np.ones((1 + self.folds, len(inputs)))
+        rows, inputs = np.sort(site.rows(TRAINING)), site.inputs(context.findings).matrix
+        weights, is_shared = np.ones((1 + self.folds, len(inputs))), has_intercept(context)
         for fold in range(self.folds):
             weights[1 + fold, site.rows(Rows("validation", (fold,)))] = 0
         covariance = tensors.get(COVARIANCE) if has_firth(context) else None
-        problem = Problem(
-            design, weights[:, rows], tensors[POINTS], not has_intercept(context), True, covariance
-        )
-        fits = context.outcome.regression(site.y[rows], problem)
-        assert fits.curvature is not None
-        terms = {
-            "rows": Term(problem.weights.sum(axis=1)),
-            "losses": Term(fits.losses),
-            "gradients": Term(fits.gradients),
-            "curvature": Term(fits.curvature),
-        }
+
+        def derivatives(block: Indices) -> dict[str, Doubles]:
+            design = np.ones((len(block), inputs.shape[1] + is_shared))
+            design[:, : inputs.shape[1]] = inputs[block]
+            own = weights.take(block, axis=1)
+            problem = Problem(design, own, tensors[POINTS], not is_shared, True, covariance)
+            fits = context.outcome.regression(site.y[block], problem)
+            assert fits.curvature is not None
+            return {
+                "rows": own.sum(axis=1),
+                "losses": fits.losses,
+                "gradients": fits.gradients,
+                "curvature": fits.curvature,
+            }
+
+        # A site's own intercepts or baseline hazard tie all of its rows together.
+        first, *others = np.array_split(rows, 1 + is_shared * len(rows) // _BLOCK_ROWS)
+        summed = derivatives(first)
+        for block in others:
+            summed = {name: summed[name] + part for name, part in derivatives(block).items()}
+        terms = {name: Term(part) for name, part in summed.items()}
         table = groups.training_table(context).name
-        return Work(
-            {"derivatives": Shares({table: terms}) if has_intercept(context) else Terms(terms)}
-        )
+        return Work({"derivatives": Shares({table: terms}) if is_shared else Terms(terms)})
