@@ -8,11 +8,10 @@ import json
 import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import structlog
-from pydantic import ValidationError
 
+from rarefed_node.briefs import parse
 from rarefed_node.control import ledger, limits, standings
 from rarefed_node.control.approvals import AWAITING
 from rarefed_node.control.standings import Standing
@@ -33,7 +32,6 @@ from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_proto.v1 import masking_pb2 as masking
 from rarefed_shared import sums
 from rarefed_shared.arrays import Tensors
-from rarefed_shared.documents import describe
 from rarefed_shared.errors import RarefedError, RefusedError, UnavailableError
 from rarefed_shared.notices import Ending, FailureCode, Hold
 from rarefed_shared.plan.messages import Brief, Report
@@ -59,14 +57,6 @@ class Reply:
     retry: bool = False  # the hold will pass by itself, so the task is tried again soon
     is_told: bool = False  # the aggregator has this hold already, so it is not sent again
     cause: str = ""  # of a hold, if only the operator may hear it
-
-
-@lru_cache(maxsize=8)
-def parse(content: str) -> Brief:
-    try:
-        return Brief.model_validate_json(content)
-    except ValidationError as error:
-        raise TamperingError(f"the task is not valid: {describe(error.errors())}") from None
 
 
 def _held(task: pb.Task, hold: Hold, retry: bool) -> Reply:

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from rarefed_node import views
+from rarefed_node.briefs import parse
 from rarefed_node.link.identity import Identity
-from rarefed_node.responder import Reply, Responder, parse
+from rarefed_node.responder import Reply, Responder
 from rarefed_proto.v1 import federation_pb2 as pb
 from rarefed_shared.arrays import Tensors
 from rarefed_shared.errors import RarefedError

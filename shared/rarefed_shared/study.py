@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -412,17 +413,21 @@ _ALWAYS_DIGESTED: dict[type[Document], tuple[str, ...]] = {
 }
 
 
-def _unused_later_fields(part: Document | dict[str, Any]) -> dict[str, Any]:
+@cache
+def _later_defaults(kind: type[Document]) -> dict[str, object]:
+    always = next((names for one, names in _ALWAYS_DIGESTED.items() if issubclass(kind, one)), ())
+    return {name: field.default for name, field in kind.model_fields.items() if name not in always}
+
+
+def _unused_later_fields(part: object) -> dict[str, Any]:
     """In the form of pydantic's `exclude`."""
     if isinstance(part, dict):
-        nested = ((key, one) for key, one in part.items() if isinstance(one, dict | Document))
-        return {key: unused for key, one in nested if (unused := _unused_later_fields(one))}
-    if isinstance(part, Settings):
-        return {}  # it is dumped as stated, since stating a default overrides the recipe
-    fields = type(part).model_fields
-    always = next((names for kind, names in _ALWAYS_DIGESTED.items() if isinstance(part, kind)), ())
-    return _unused_later_fields({name: getattr(part, name) for name in fields}) | {
+        return {key: unused for key, one in part.items() if (unused := _unused_later_fields(one))}
+    if not isinstance(part, Document) or isinstance(part, Settings):
+        return {}  # settings are dumped as stated, since stating a default overrides the recipe
+    values = vars(part)
+    return _unused_later_fields({name: one for name, one in values.items() if one}) | {
         name: True
-        for name, field in fields.items()
-        if name not in always and getattr(part, name) == field.default
+        for name, default in _later_defaults(type(part)).items()
+        if values[name] == default
     }

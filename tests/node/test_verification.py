@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from rarefed.simulation.sites import POLICIES, from_files
 from rarefed_aggregator.run import commands
 from rarefed_node import responder, views
+from rarefed_node.briefs import parse
 from rarefed_node.gate.gate import Gate
-from rarefed_node.responder import parse
 from rarefed_node.site_file import Policy, load
 from rarefed_node.verification import alarms
 from rarefed_node.verification.alarms import TamperingError
