@@ -13,8 +13,9 @@ After each round the sites' models are averaged by their numbers of rows:
 settings of section 4.1 are the recipes named `paper-*`.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -54,6 +55,10 @@ class Mix(NamedTuple):
     @classmethod
     def of(cls, first: Indices, second: Indices, share: Floats) -> Mix:
         return cls(first, second, share, share, 1 - share)
+
+    def part(self, draws: slice) -> Mix:
+        fields: Iterable[Any] = self
+        return Mix._make(None if field is None else field[draws] for field in fields)
 
 
 def balanced_mixup(pool: Pool, places: Indices, random: Generator, alpha: float) -> Mix:

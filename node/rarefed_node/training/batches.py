@@ -13,6 +13,7 @@ from rarefed_shared.model.slots import Slots
 from rarefed_shared.training import Imbalance, Settings
 
 _BLOCK_VALUES = 1 << 17
+_DRAWS = 1024  # at a time, at least, though a block of wide rows holds fewer
 
 
 # Takes the pool, places in it drawn as an epoch would, the generator and α.
@@ -102,12 +103,15 @@ def blocks(
     batch, classes = settings.batch_size, len(pool.counts)
     width = (rows.values if isinstance(rows, Slots) else rows).shape[1]
     block = batch * max(1, min(most, _BLOCK_VALUES // (batch * (width + classes))))
-    for drawn in _epochs(len(pool.rows), steps * batch, block, random):
-        mix = METHODS[settings.imbalance](pool, drawn, random, settings.alpha)
-        shape = len(drawn) // batch, batch, -1
-        targets = mixed_labels(pool, mix).reshape(shape)
-        if isinstance(rows, Slots):
-            places, values = _mixed_slots(rows, mix)
-            yield Block(values.reshape(shape), targets, places.reshape(shape), rows.patterns)
-        else:
-            yield Block(mixed(rows, mix).reshape(shape), targets)
+    for drawn in _epochs(len(pool.rows), steps * batch, block * -(-_DRAWS // block), random):
+        mixes = METHODS[settings.imbalance](pool, drawn, random, settings.alpha)
+        labels = mixed_labels(pool, mixes)
+        for start in range(0, len(drawn), block):
+            mix = mixes.part(slice(start, start + block))
+            shape = len(mix.first) // batch, batch, -1
+            targets = labels[start : start + block].reshape(shape)
+            if isinstance(rows, Slots):
+                places, values = _mixed_slots(rows, mix)
+                yield Block(values.reshape(shape), targets, places.reshape(shape), rows.patterns)
+            else:
+                yield Block(mixed(rows, mix).reshape(shape), targets)
