@@ -44,6 +44,7 @@ class Masker:
         self._request, self._peers, self._slot = task.masking, task.masking.peers, task.masking.slot
         self._site, self._run = identity.site, brief.run_id
         self._binding = masks.binding(task.brief)
+        self._members = digest(brief.members)
         self._ring = masks.Ring(brief.members, key.id)
         self._circle = self._ring.circles[identity.site]
         self._channels = Channels(db, identity, brief)
@@ -55,13 +56,11 @@ class Masker:
     def _offered(self, site: str, slot: int, public_key: bytes) -> bytes:
         """What a site signs of its offer."""
         channel = self._peers[site].channel.public_key
-        return digest(
-            "offer", self._run, self._key.id, slot, self._brief.members, channel, public_key
-        )
+        return digest("offer", self._run, self._key.id, slot, self._members, channel, public_key)
 
     def offer(self, slot: int) -> pb.Offer:
         channels = [self._peers[site].channel.public_key for site in self._circle]
-        circle = digest(self._key.id, self._brief.members, channels)
+        circle = digest(self._key.id, self._members, channels)
         query = "SELECT offer FROM offers WHERE run_id = ? AND slot = ? AND circle = ?"
         if row := self._db.execute(query, (self._run, min(slot, 2**62), circle)).fetchone():
             return pb.Offer.FromString(row["offer"])

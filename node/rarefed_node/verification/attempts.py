@@ -28,7 +28,8 @@ def check_sites(brief: Brief, site: str, own_key: str) -> None:
         raise TamperingError("the step's sites are not the study's.")
     if plan.mode == "together" and brief.keys[site] != own_key:
         raise TamperingError("the roster has another key under this site's name.")
-    if len(members) < plan.fewest or members != tuple(s for s in plan.roster if s in members):
+    asked = set(members)
+    if len(members) < plan.fewest or members != tuple(s for s in plan.roster if s in asked):
         raise TamperingError("the step has too few of the run's sites, or others.")
 
 

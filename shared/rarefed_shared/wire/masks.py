@@ -5,6 +5,7 @@ subtracts. Arithmetic wraps in 64 bits, so masks cancel exactly.
 """
 
 import hashlib
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -92,14 +93,18 @@ def split(secret: bytes, circle: Sequence[str]) -> dict[str, bytes]:
 
 
 def combine(shares: Mapping[str, bytes], circle: Sequence[str]) -> bytes:
-    """The secret. A false share gives a false secret, and so a sum that fails its check."""
-    held = [
-        shamirs.share(number, int.from_bytes(shares[site]) % _PRIME, _PRIME)
-        for number, site in enumerate(circle, 1)
-        if site in shares
-    ]
-    secret: int = shamirs.interpolate(held, threshold=threshold(circle))
-    return secret.to_bytes(SHARE_BYTES)[-SECRET_BYTES:]
+    """The secret. A false share gives a false secret, and so a sum that fails its check.
+
+    It is Lagrange's formula at 0. The library's inverts every factor, and takes far longer.
+    """
+    held = [(x, int.from_bytes(shares[site])) for x, site in enumerate(circle, 1) if site in shares]
+    if len(held := held[: threshold(circle)]) < threshold(circle):
+        raise ValueError("not enough shares")
+    secret = 0
+    for x, y in held:
+        others = [other for other, _ in held if other != x]
+        secret += y * math.prod(others) * pow(math.prod(one - x for one in others), -1, _PRIME)
+    return (secret % _PRIME).to_bytes(SHARE_BYTES)[-SECRET_BYTES:]
 
 
 def derive(secret: bytes, purpose: bytes) -> bytes:
