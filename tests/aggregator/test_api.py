@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from rarefed import NodeClient, RarefedError, load_model
 from rarefed.simulation.in_process import federate
-from rarefed_aggregator import coordinator
+from rarefed_aggregator import coordinator, driver
 from rarefed_shared import documents
 from rarefed_shared.errors import ConflictError, InputError, NotFoundError
 from tests.support import cohorts, figures
@@ -72,6 +72,15 @@ def test_a_run_waits_for_a_named_site_and_says_so(stack):
     assert client.wait(second.id).sites["late"].rows == 100
     with pytest.raises(InputError, match="Not invited, or revoked: typo"):
         client.start(cohorts.quick(federation={"sites": ["typo"]}))
+
+
+def test_many_slow_sites_are_not_named_again_at_each_answer(stack, monkeypatch):
+    monkeypatch.setattr(driver, "SLOW_SECONDS", 0)
+    client, events = stack.federation(sizes={f"s{n}": 60 for n in range(7)}), []
+    client.wait(client.start(cohorts.quick()).id, events.append)
+    told = [one.message for one in events if one.type == "waiting"]
+    assert "waiting for more than 5 sites (still at work, or on a slow link)" in told
+    assert 1 < max(message.count("still at work") for message in told) <= 5
 
 
 def test_a_deadline_goes_on_with_min_sites_and_the_missing_site_rejoins(stack):

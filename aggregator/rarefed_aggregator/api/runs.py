@@ -21,6 +21,8 @@ from rarefed_shared.study import Study
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
+_MOST_SLOW_NAMED = 5
+
 
 async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer) -> RunRecord:
     return await parts.coordinator.get(run_id)
@@ -178,4 +180,9 @@ async def follow_run(
 def _awaited(driver: Driver) -> str:
     if driver.trouble:
         return f"the aggregator ({driver.trouble})"
-    return ", ".join(f"{site} ({hold.message})" for site, hold in driver.waiting().items())
+    holds = driver.waiting()
+    slow = [site for site, hold in holds.items() if hold.code == "slow"]
+    if len(slow) > _MOST_SLOW_NAMED:  # or each of their answers would be news
+        many = {f"more than {_MOST_SLOW_NAMED} sites": holds[slow[0]]}
+        holds = {site: hold for site, hold in holds.items() if hold.code != "slow"} | many
+    return ", ".join(f"{site} ({hold.message})" for site, hold in holds.items())
