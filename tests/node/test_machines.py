@@ -10,6 +10,7 @@ from datetime import timedelta
 
 import pytest
 
+from rarefed.commands import output
 from rarefed_aggregator.access import authority
 from rarefed_node.link import proxy
 from rarefed_node.link.doctor import examine
@@ -94,3 +95,10 @@ from rarefed_node.training.trainer import Trainer
 Trainer().warm_up()
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_variables_are_set_in_the_words_of_the_machines_shell(monkeypatch):
+    assert output.setting(A="1", B="2") == "export A=1 B=2"
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "win32")
+        assert output.setting(A="1", B="2") == "$env:A='1'; $env:B='2'"

@@ -92,7 +92,7 @@ def simulate(
         manual = [n for n, f in files.items() if site_file.load(f).policy.approval == "manual"]
         client = federation.enrol(files, with_api=serve or bool(manual))
         if serve:
-            output.say(f"export RAREFED_URL={client.url} RAREFED_TOKEN={federation.token}")
+            output.say(output.setting(RAREFED_URL=client.url, RAREFED_TOKEN=federation.token))
         for name in files if serve else manual:
             state = files[name].parent
             output.say(f"Node {name}: {(state / 'http.url').read_text()} or --state {state}")

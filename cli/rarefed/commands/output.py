@@ -17,6 +17,13 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def setting(**variables: str) -> str:
+    """The command that sets them: PowerShell's on Windows. No value may hold a quotation mark."""
+    if sys.platform == "win32":
+        return "; ".join(f"$env:{name}='{value}'" for name, value in variables.items())
+    return " ".join(["export", *(f"{name}={value}" for name, value in variables.items())])
+
+
 def once_written[T](read: Callable[[], T]) -> T:
     """Waits for a source that another program is still writing."""
     from rarefed_node.data.settling import QUIET_SECONDS, StillWrittenError
