@@ -25,6 +25,10 @@ _RECENT_EVENTS = 64
 SLOW_SECONDS = 15  # from which a run names the sites whose answer it lacks
 _HEARING_SECONDS = 5  # after one site's refusal, for the others'
 
+_AWAY = Hold(code="not-connected", message="not connected")
+_LATE = Hold(code="deadline", message="past the step's deadline")
+_SLOW = Hold(code="slow", message="still at work, or on a slow link")
+
 
 def _ending(before: RunRecord, run: RunRecord, site: str) -> Ending:
     if before.scoring and site not in run.results:
@@ -229,11 +233,11 @@ class Driver:
         waiting = {}
         for site in sorted(machine.awaited | set(self.run.absent if machine.blocked else ())):
             if site not in self._links:
-                waiting[site] = Hold(code="not-connected", message="not connected")
+                waiting[site] = _AWAY
             elif site in self.holds:
                 waiting[site] = self.holds[site]
             elif machine.blocked:
-                waiting[site] = Hold(code="deadline", message="past the step's deadline")
+                waiting[site] = _LATE
             elif self.is_slow:
-                waiting[site] = Hold(code="slow", message="still at work, or on a slow link")
+                waiting[site] = _SLOW
         return waiting

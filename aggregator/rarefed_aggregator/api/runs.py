@@ -22,6 +22,7 @@ from rarefed_shared.study import Study
 router = APIRouter(prefix="/runs", tags=["runs"])
 
 _MOST_SLOW_NAMED = 5
+_PAUSE_FOR_A_SITE = 0.0005  # seconds
 
 
 async def _run(run_id: Annotated[str, Path(alias="id")], parts: Parts, _: Viewer) -> RunRecord:
@@ -174,6 +175,8 @@ async def follow_run(
             )
         if not (news and active):
             return
+        if driver and waiting:  # each site's news is a reason to list them all, so some is gathered
+            await asyncio.sleep(_PAUSE_FOR_A_SITE * len(driver.run.plan.roster))
         await news.wait()
 
 

@@ -127,7 +127,7 @@ def _begin_again(change: Change) -> None:
 
 def rekey(run: RunRecord, keys: Mapping[str, str]) -> Change | None:
     """For sites that have enrolled, or enrolled again. Nodes then ask their operators anew."""
-    changed = {s: k for s, k in keys.items() if s in run.plan.roster and run.keys.get(s) != k}
+    changed = {s: keys[s] for s in run.plan.roster if s in keys and run.keys.get(s) != keys[s]}
     if run.scoring or not changed:
         return None
     change = Change.reopening(run)
