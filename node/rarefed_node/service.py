@@ -35,6 +35,8 @@ class Options:
     addresses: tuple[str, ...] = ()  # in place of the invitation's
     proxy: str | None = field(default=None, repr=False)
     http: HttpOptions | None = field(default_factory=HttpOptions)  # None: no API
+    # Shared by the nodes of one process. All at work at once, they would starve their links.
+    turn: asyncio.Semaphore | None = None
 
 
 @contextlib.asynccontextmanager
@@ -67,7 +69,9 @@ async def running(options: Options) -> AsyncIterator[asyncio.Task[None]]:
                 serving(app, listener, options.http, options.state)
             )
             log.info("node listening", http=url)
-        task = asyncio.create_task(_work(state, task_queue, uplink, invitation, ready))
+        task = asyncio.create_task(
+            _work(state, task_queue, uplink, invitation, ready, options.turn)
+        )
         try:
             yield task
         finally:
@@ -81,6 +85,7 @@ async def _work(
     uplink: Uplink,
     invitation: Invitation | None,
     ready: asyncio.Event,
+    turn: asyncio.Semaphore | None,
 ) -> None:
     if invitation:
         await uplink.enrol(invitation)
@@ -90,7 +95,7 @@ async def _work(
     ready.set()
     try:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(task_queue.serve(uplink.enrolled))
+            tasks.create_task(task_queue.serve(uplink.enrolled, turn))
             tasks.create_task(uplink.attend())
             tasks.create_task(uplink.renew())
     except* RarefedError as group:

@@ -6,7 +6,8 @@ after a reconnection the aggregator repeats the task, and the finished work answ
 
 import asyncio
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from rarefed_node import views
@@ -99,13 +100,12 @@ class TaskQueue:
             )
         return listed
 
-    async def serve(self, identity: Callable[[], Identity]) -> None:
+    async def serve(self, identity: Callable[[], Identity], turn: asyncio.Semaphore | None) -> None:
         loop, responder = asyncio.get_running_loop(), self._responder
         with ThreadPoolExecutor(1, "work") as worker:
             try:
                 while True:
                     self._wake.clear()
-                    ready = (one for one in self._queued.values() if one.state == "queued")
                     if self._tidy:
                         self._tidy, endings, self._endings = False, self._endings, {}
                         active = set(self._active)
@@ -113,25 +113,28 @@ class TaskQueue:
                     elif self._deleted:
                         deleted, self._deleted = self._deleted, set()
                         await loop.run_in_executor(worker, responder.prune, deleted)
-                    elif queued_task := next(ready, None):
-                        responder.stop.clear()
-                        began = loop.time()
-                        self._current, queued_task.state = queued_task, "working"
-                        reply = await loop.run_in_executor(
-                            worker,
-                            responder.respond,
-                            identity(),
-                            queued_task.task,
-                            queued_task.tensors,
-                            queued_task.told,
-                        )
-                        self._current = None
-                        self._finish(queued_task, reply, loop.time() - began)
-                        del queued_task, reply
+                    elif self._next():
+                        async with turn or nullcontext():
+                            if queued_task := self._next():
+                                await self._work_on(queued_task, identity(), worker)
+                            del queued_task
                     else:
                         await self._wake.wait()
             finally:
                 responder.stop.set()
+
+    def _next(self) -> _QueuedTask | None:
+        return next((one for one in self._queued.values() if one.state == "queued"), None)
+
+    async def _work_on(self, queued: _QueuedTask, identity: Identity, worker: Executor) -> None:
+        loop, responder = asyncio.get_running_loop(), self._responder
+        responder.stop.clear()
+        began, self._current, queued.state = loop.time(), queued, "working"
+        reply = await loop.run_in_executor(
+            worker, responder.respond, identity, queued.task, queued.tensors, queued.told
+        )
+        self._current = None
+        self._finish(queued, reply, loop.time() - began)
 
     def _finish(self, queued_task: _QueuedTask, reply: Reply | None, seconds: float) -> None:
         run_id = queued_task.task.ticket.run_id

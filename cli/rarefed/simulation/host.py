@@ -73,10 +73,12 @@ def _nodes() -> int:
 
     async def serve(nodes: list[dict[str, Any]]) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            tasks = []
+            tasks, turn = [], asyncio.Semaphore(-(-(os.cpu_count() or 1) // (1 + len(others))))
             for node in nodes:
                 site, http = Path(node["site_file"]), HttpOptions() if node["api"] else None
-                options = service.Options(site, site.parent, node["invitation"], http=http)
+                options = service.Options(
+                    site, site.parent, node["invitation"], http=http, turn=turn
+                )
                 tasks.append(await stack.enter_async_context(service.running(options)))
             await asyncio.gather(*tasks)
 
