@@ -69,8 +69,8 @@ class _Request(NamedTuple):
         )
         if not is_the_same or self.fewest > other.fewest or self.masked > other.masked:
             return False
-        if self.mode == "score":
-            return self.roster == other.roster
+        if (has_same_sites := self.roster == other.roster) or self.mode == "score":
+            return has_same_sites
         return all(
             site in self.roster and key in ("", self.roster[site])
             for site, key in other.roster.items()
