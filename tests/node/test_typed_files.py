@@ -13,6 +13,7 @@ import pytest
 
 from rarefed_node.data.cohort import Cohort
 from rarefed_node.data.draft import draft
+from rarefed_node.data.numbers import compact
 from rarefed_node.data.problems import DataError
 from rarefed_node.site_file import SiteFile
 from tests.support import cohorts
@@ -137,3 +138,10 @@ def test_sas_labels_come_from_the_catalog_beside_the_data(tmp_path):
     rows, path = pd.DataFrame(ROWS).assign(sex=[1.0, 2.0]), tmp_path / "x.sas7bdat"
     pyreadstat.write_sas7bdat(rows, path, variable_format={"sex": "SEXF"})
     assert read(path)[3].tolist() == [1, 0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("other", [1.5, 2.0**40 + 1])
+def test_the_missing_value_of_r_is_a_gap_like_any_other(other):
+    missing = np.array([0x7FF00000000007A2], np.uint64).view(np.float64)
+    np.testing.assert_array_equal(compact(np.concatenate([[other], missing])), [other, nan])

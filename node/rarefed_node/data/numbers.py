@@ -37,9 +37,9 @@ def compact(values: ArrayLike) -> Values:
     """Rounds to float32, which halves a large site's memory. Large values keep every digit, since
     they may differ only in the last ones. The rule is by value, so no other row affects it."""
     values = np.asarray(values)
-    if not np.fmax.reduce(np.abs(values), initial=0) >= EXACT_FROM:
-        return values.astype(np.float32, copy=False)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):  # R's NA is a signalling NaN
+        if not (np.abs(values) >= EXACT_FROM).any():
+            return values.astype(np.float32, copy=False)
         return np.where(
             np.abs(values) >= EXACT_FROM, values.astype(np.float64), values.astype(np.float32)
         )
