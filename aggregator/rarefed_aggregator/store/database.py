@@ -122,7 +122,7 @@ def record(connection: sa.Connection, actor: str, action: str, subject: str) -> 
 
 
 def _durable_sqlite(file: Path, connection: Any, _: object) -> None:
-    """Large pages, which only a new file takes, halve the time to write a large model."""
+    """Large pages, which only a new file takes, make a large model quicker to write."""
     for pragma in ("page_size=65536", *durable_pragmas(file), "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 

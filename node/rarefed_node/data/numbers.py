@@ -38,11 +38,9 @@ def compact(values: ArrayLike) -> Values:
     they may differ only in the last ones. The rule is by value, so no other row affects it."""
     values = np.asarray(values)
     with np.errstate(over="ignore", invalid="ignore"):  # R's NA is a signalling NaN
-        if not (np.abs(values) >= EXACT_FROM).any():
+        if not (is_large := np.abs(values) >= EXACT_FROM).any():
             return values.astype(np.float32, copy=False)
-        return np.where(
-            np.abs(values) >= EXACT_FROM, values.astype(np.float64), values.astype(np.float32)
-        )
+        return np.where(is_large, values.astype(np.float64), values.astype(np.float32))
 
 
 def compact_cells(cells: Cells) -> Cells:

@@ -19,7 +19,8 @@ def _below(values: Doubles, points: Doubles, weights: Doubles | None, ties: floa
         order = np.argsort(values)
         ranked, sums = values[order], np.append(0, np.cumsum(weights[order]))
     rising, below = np.argsort(points), np.empty(len(points))  # a search in order stays in cache
-    under, up_to = (sums[np.searchsorted(ranked, points[rising], side)] for side in _SIDES)
+    in_order = points[rising]
+    under, up_to = (sums[np.searchsorted(ranked, in_order, side)] for side in _SIDES)
     below[rising] = under + ties * (up_to - under)
     return below
 

@@ -153,7 +153,7 @@ class Derive(_RegressionStep):
         covariance = tensors.get(COVARIANCE) if has_firth(context) else None
 
         def derivatives(block: Indices) -> dict[str, Doubles]:
-            design = np.ones((len(block), inputs.shape[1] + is_shared))
+            design = np.ones((len(block), tensors[POINTS].shape[2]))
             design[:, : inputs.shape[1]] = inputs[block]
             own = weights.take(block, axis=1)
             problem = Problem(design, own, tensors[POINTS], not is_shared, True, covariance)
